@@ -1,0 +1,20 @@
+"""Options that several commands share."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from dsca_ray.config.study import Config
+
+ConfigOption = Annotated[str | None, typer.Option("--config", metavar="FILE", help="A YAML config.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one setting; may be repeated.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def configured(file: str | None, assignments: list[str] | None, **given: Any) -> "Config":
+    from dsca_ray.config.load import load_config, parse_assignments
+
+    return load_config(file, parse_assignments(assignments or []), **given)

@@ -1,0 +1,48 @@
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from dsca_ray.config.base import Settings
+
+
+class Range(Settings):
+    """Values between two bounds; whole numbers if both bounds are."""
+
+    min: int | float
+    max: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.min >= self.max or (self.log and self.min <= 0):
+            raise ValueError("min must be below max, and above 0 with log")
+        return self
+
+
+class TuneSettings(Settings):
+    """Either a comparison (`variants`, `grid`) or a search (`search`)."""
+
+    variants: dict[str, dict[str, Any]] = Field(default={}, description="Rows of a comparison: a name and its settings")
+    grid: dict[str, list[Any]] = Field(default={}, description="Compare every combination of these settings")
+    search: dict[str, list[Any] | Range] = Field(
+        default={}, description="Settings to search: choices or {min, max, log}"
+    )
+    method: Literal["grid", "random", "optuna"] = Field(default="optuna", description="How a search picks candidates")
+    samples: int = Field(default=16, ge=1, le=10_000, description="Candidates per fold in a random or Optuna search")
+    prune: bool = Field(default=True, description="Stop a search's weak candidates early")
+    prune_after: int = Field(default=2, ge=1, description="Epochs that every candidate gets")
+    seeds: tuple[int, ...] = Field(
+        default=(), description="Training seeds to average over; the study's seed by default"
+    )
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if self.search and (self.variants or self.grid):
+            raise ValueError("`search` cannot be combined with `variants` or `grid`; use one config for each")
+        if len(set(self.seeds)) < len(self.seeds):
+            raise ValueError("`seeds` names a seed twice")
+        return self
+
+    @property
+    def wanted(self) -> bool:
+        return bool(self.variants or self.grid or self.search)

@@ -1,0 +1,201 @@
+"""Files on a disk or under s3://, by one set of functions. Every write is complete or absent."""
+
+import json
+import os
+import posixpath
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from dsca_ray.errors import InputError
+
+Location = str | os.PathLike[str]
+
+_S3 = "s3://"
+_UNFINISHED = ".unfinished"
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    path: str
+    size: int
+    stamp: str  # changes when the file is rewritten
+
+
+def is_remote(path: Location) -> bool:
+    return os.fspath(path).startswith(_S3)
+
+
+def absolute(path: Location, base: str = "") -> str:
+    """The path as every worker must see it; a relative one is taken from `base`, or the current folder."""
+    text = os.fspath(path)
+    if is_remote(text):
+        return text.rstrip("/")
+    if "://" in text:
+        raise InputError(f"{text}: only local paths and s3:// are supported. Copy or mount the data first.")
+    text = os.path.expanduser(text)
+    if is_remote(base) and not os.path.isabs(text):
+        return _S3 + posixpath.normpath(posixpath.join(base.removeprefix(_S3), text))
+    return os.path.abspath(os.path.join(base, text))
+
+
+def join(base: str, *parts: str) -> str:
+    return "/".join([base.rstrip("/"), *parts])
+
+
+def name(path: str) -> str:
+    return posixpath.basename(path)
+
+
+def parent(path: str) -> str:
+    return posixpath.dirname(path)
+
+
+def _s3() -> Any:
+    import s3fs
+
+    # No credentials here: arguments can be pickled into files. The retries ride out about a minute of outage.
+    return s3fs.S3FileSystem(
+        use_listings_cache=False,
+        default_block_size=1 << 20,
+        config_kwargs={"retries": {"max_attempts": 8, "mode": "standard"}, "max_pool_connections": 32},
+    )
+
+
+def exists(path: str) -> bool:
+    return _s3().exists(path) if is_remote(path) else os.path.exists(path)
+
+
+def is_dir(path: str) -> bool:
+    return _s3().isdir(path) if is_remote(path) else os.path.isdir(path)
+
+
+def _object_info(details: dict[str, Any]) -> FileInfo:
+    return FileInfo(_S3 + details["name"].removeprefix(_S3), details["size"], details.get("ETag", "").strip('"'))
+
+
+def info(path: str) -> FileInfo:
+    if is_remote(path):
+        return _object_info(_s3().info(path))
+    status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # a broken link is listed, to be reported
+    return FileInfo(path, status.st_size, str(status.st_mtime_ns))
+
+
+def _walk(folder: str) -> Iterator[str]:
+    seen = set()
+    for root, folders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(root)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        yield from (os.path.join(root, file) for file in files if not file.endswith(_UNFINISHED))
+
+
+def list_files(folder: str) -> list[FileInfo]:
+    """Every file below `folder`, at any depth, in order of path; none if it does not exist."""
+    if is_remote(folder):
+        objects = _s3().find(folder, detail=True).values()
+        found = [_object_info(one) for one in objects if one["type"] == "file" and not one["name"].endswith("/")]
+    else:
+        found = []
+        for path in _walk(folder):
+            with suppress(FileNotFoundError):  # another job may be tidying the same folder
+                found.append(info(path))
+    return sorted(found, key=lambda file: file.path)
+
+
+def open_read(path: str) -> IO[bytes]:
+    return _s3().open(path, "rb") if is_remote(path) else open(path, "rb")
+
+
+def read_bytes(path: str) -> bytes:
+    return _s3().cat_file(path) if is_remote(path) else Path(path).read_bytes()
+
+
+def read_json(path: str) -> Any:
+    return json.loads(read_bytes(path))
+
+
+def download(path: str, target: str) -> None:
+    os.makedirs(parent(target), exist_ok=True)
+    if is_remote(path):
+        _s3().get_file(path, target)
+    else:
+        shutil.copyfile(path, target)
+
+
+@contextmanager
+def writing(path: str, *, replace: bool = True) -> Iterator[str]:
+    """A local file name to write to, which becomes `path` only if the block ends without an error.
+
+    With `replace=False` an existing file is kept and FileExistsError is raised.
+    """
+    folder = tempfile.gettempdir() if is_remote(path) else parent(path)
+    os.makedirs(folder, exist_ok=True)
+    draft = os.path.join(folder, f".{uuid.uuid4().hex}{_UNFINISHED}")
+    try:
+        yield draft
+        _publish(draft, path, replace)
+    finally:
+        with suppress(FileNotFoundError):
+            os.remove(draft)
+
+
+def _publish(draft: str, path: str, replace: bool) -> None:
+    if not is_remote(path) and replace:
+        os.replace(draft, path)
+    elif replace:
+        _s3().put_file(draft, path)
+    else:
+        try:
+            if is_remote(path):
+                _s3().pipe_file(path, Path(draft).read_bytes(), mode="create")
+            else:
+                # Not a hard link: exFAT drives and SMB shares have none.
+                with open(path, "xb") as file:
+                    file.write(Path(draft).read_bytes())
+        except OSError as error:
+            if is_remote(path) and exists(path):  # S3 servers differ in how they refuse
+                raise FileExistsError(path) from error
+            raise
+
+
+def write_bytes(path: str, data: bytes, *, replace: bool = True) -> None:
+    with writing(path, replace=replace) as draft:
+        Path(draft).write_bytes(data)
+
+
+def write_text(path: str, text: str) -> None:
+    write_bytes(path, text.encode())
+
+
+def write_json(path: str, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def move(source: str, target: str) -> None:
+    """Move one file within one disk or bucket."""
+    if is_remote(source):
+        _s3().cp_file(source, target)
+        _s3().rm_file(source)
+    else:
+        os.renames(source, target)
+
+
+def remove(path: str) -> None:
+    """Remove one file, if it is there."""
+    with suppress(FileNotFoundError):
+        (_s3().rm_file if is_remote(path) else os.remove)(path)
+
+
+def remove_folder(folder: str) -> None:
+    if is_remote(folder):
+        for file in list_files(folder):  # one by one: s3fs would read brackets in a name as a pattern
+            remove(file.path)
+    else:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,95 @@
+"""A TOKENS folder: the tables of one recipe, and the status of every slide that was tried."""
+
+import hashlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import asdict, dataclass, fields
+from typing import Literal
+
+import pandas as pd
+
+from dsca_ray import storage
+from dsca_ray.errors import InputError
+from dsca_ray.spreadsheet import write_csv
+from dsca_ray.storage import FileInfo
+from dsca_ray.tokens.recipe import Recipe
+from dsca_ray.tokens.table import TableInfo, read_info
+
+_SUFFIX = ".parquet"
+
+
+@dataclass(frozen=True)
+class SlideStatus:
+    slide_id: str
+    status: Literal["done", "empty", "failed"]
+    regions: int = 0
+    reason: str = ""
+    source: str = ""
+    source_key: str = ""
+    patient_id: str | None = None  # from a manifest
+
+
+@dataclass(frozen=True)
+class TokenFolder:
+    path: str
+
+    def table_path(self, slide_id: str) -> str:
+        return storage.join(self.path, "slides", slide_id + _SUFFIX)
+
+    def tables(self) -> dict[str, FileInfo]:
+        """The finished slides, by id."""
+        files = {storage.name(file.path): file for file in storage.list_files(storage.join(self.path, "slides"))}
+        return {
+            name.removesuffix(_SUFFIX): file
+            for name, file in files.items()
+            if name.endswith(_SUFFIX) and not name.startswith("._")  # macOS leaves those on shared drives
+        }
+
+    def infos(self, slide_ids: Iterable[str]) -> dict[str, TableInfo]:
+        """The metadata of these slides' tables, which must all be of one recipe."""
+        ids = list(slide_ids)
+        with ThreadPoolExecutor(32 if storage.is_remote(self.path) else 1) as pool:
+            infos = dict(zip(ids, pool.map(read_info, map(self.table_path, ids)), strict=True))
+        for slide_id, info in infos.items():
+            if info.recipe != infos[ids[0]].recipe and (how := infos[ids[0]].recipe.differences(info.recipe)):
+                raise InputError(
+                    f"{self.table_path(ids[0])} and {self.table_path(slide_id)} come from different recipes ({how}). "
+                    "Keep each recipe in a folder of its own."
+                )
+        return infos
+
+    def recipe(self) -> Recipe:
+        tables = self.tables()
+        if not tables:
+            raise InputError(f"{self.path} holds no token tables. Make them with `dsca-ray extract` or `import`.")
+        return read_info(tables[min(tables)].path).recipe
+
+    def claim(self, recipe: Recipe) -> None:
+        """Reserve the folder for `recipe`, or refuse if it belongs to another."""
+        path = storage.join(self.path, "recipe.json")
+        with suppress(FileExistsError):
+            storage.write_bytes(path, recipe.model_dump_json(indent=2).encode(), replace=False)
+        held = self.recipe() if self.tables() else Recipe.model_validate_json(storage.read_bytes(path))
+        if how := held.differences(recipe):
+            raise InputError(
+                f"{self.path} holds tokens of another recipe ({how}), and they are never mixed or overwritten. "
+                "Choose another folder, or go back to its settings."
+            )
+
+    def statuses(self) -> dict[str, SlideStatus]:
+        path = storage.join(self.path, "status.json")
+        return {row["slide_id"]: SlideStatus(**row) for row in storage.read_json(path)} if storage.exists(path) else {}
+
+    def record(self, statuses: Iterable[SlideStatus]) -> None:
+        """Add to the folder's summary. The tables, not the summary, say which slides are finished."""
+        merged = self.statuses() | {status.slide_id: status for status in statuses}
+        rows = [asdict(merged[slide_id]) for slide_id in sorted(merged)]
+        storage.write_json(storage.join(self.path, "status.json"), rows)
+        columns = [field.name for field in fields(SlideStatus) if field.name != "source_key"]
+        write_csv(storage.join(self.path, "status.csv"), pd.DataFrame(rows, columns=columns))
+
+
+def digest(*parts: object) -> str:
+    """A short name for values whose repr is stable."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
