@@ -1,0 +1,65 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sksurv.metrics import concordance_index_censored
+
+from dsca_ray.survival.bootstrap import Bootstrap, Estimate, Score, compare
+
+
+def predictions(size=200, signal=1.0, seed=0, noise_seed=1):
+    random = np.random.default_rng(seed)
+    truth = random.normal(size=size)
+    return pd.DataFrame(
+        {
+            "patient_id": [f"p{i}" for i in range(size)],
+            "fold": np.arange(size) % 4,
+            "time": random.exponential(np.exp(-truth)),
+            "event": random.random(size) < 0.7,
+            "risk": signal * truth + np.random.default_rng(noise_seed).normal(size=size),
+        }
+    )
+
+
+def mean_c(table):
+    return np.mean([concordance_index_censored(f.event, f.time, f.risk)[0] for _, f in table.groupby("fold")])
+
+
+def test_each_draw_is_the_mean_of_per_fold_c_on_resampled_patients():
+    table = predictions()
+    bootstrap = Bootstrap(table.patient_id, 5)
+    score = Score.mean(bootstrap.fold_c(table))
+    assert score.value == pytest.approx(mean_c(table))
+    for draw, counts in zip(score.draws, bootstrap.counts(table.patient_id).T, strict=True):
+        assert counts.sum() == len(table)
+        assert draw == pytest.approx(mean_c(table.loc[table.index.repeat(counts)]))
+
+
+def test_differences_are_paired_by_patient_whatever_the_row_order_or_fold_offsets():
+    table = predictions()
+    same = table.assign(risk=table.risk + 10 * table.fold).sample(frac=1, random_state=0)
+    result = compare({"a": [table], "same": [same], "worse": [predictions(signal=0)]}, "a")
+    assert result["a"].difference is None
+    assert result["same"].difference == Estimate(0, 0, 0)
+    assert result["worse"].difference.high < 0
+
+
+def test_seeds_are_averaged_and_are_not_more_patients():
+    first, second = predictions(noise_seed=1), predictions(noise_seed=2)
+    result = compare({"one": [first], "repeated": [first] * 3, "two": [first, second]}, "one")
+    assert vars(result["repeated"].c_index) == pytest.approx(vars(result["one"].c_index))
+    assert result["two"].c_index.value == pytest.approx((mean_c(first) + mean_c(second)) / 2)
+
+
+def test_intervals_cover_chance_about_95_times_in_100():
+    tables = (predictions(signal=0, seed=seed, noise_seed=1000 + seed) for seed in range(100))
+    intervals = [compare({"a": [table]}, "a", 200)["a"].c_index for table in tables]
+    assert 88 <= sum(one.low <= 0.5 <= one.high for one in intervals) <= 99
+
+
+def test_folds_without_events_are_left_out_of_the_mean():
+    table = predictions()
+    table.loc[table.fold == 1, "event"] = False
+    result = compare({"a": [table], "none": [table.assign(event=False)]}, "a")
+    assert result["a"].folds[1] is None
+    assert result["a"].c_index.value == pytest.approx(mean_c(table[table.fold != 1]))
+    assert result["none"].c_index == result["none"].difference == Estimate(None, None, None)
