@@ -6,15 +6,19 @@ import posixpath
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from dsca_ray.errors import InputError
 
 Location = str | os.PathLike[str]
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _S3 = "s3://"
 _UNFINISHED = ".unfinished"
@@ -65,6 +69,12 @@ def _s3() -> Any:
         default_block_size=1 << 20,
         config_kwargs={"retries": {"max_attempts": 8, "mode": "standard"}, "max_pool_connections": 32},
     )
+
+
+def each(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """`function` on every item, with enough threads to hide the latency of S3 or a network disk."""
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(function, items))
 
 
 def exists(path: str) -> bool:
@@ -195,7 +205,6 @@ def remove(path: str) -> None:
 
 def remove_folder(folder: str) -> None:
     if is_remote(folder):
-        for file in list_files(folder):  # one by one: s3fs would read brackets in a name as a pattern
-            remove(file.path)
+        each(remove, [file.path for file in list_files(folder)])  # s3fs would read brackets in a name as a pattern
     else:
         shutil.rmtree(folder, ignore_errors=True)

@@ -2,6 +2,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from dsca_ray.cache import NodeCache
 from dsca_ray.config.base import Settings
 
 
@@ -24,3 +25,6 @@ class ResourceSettings(Settings):
     cache_gb: float = Field(
         default=50, gt=0, description="Size above which unused slides, or unused tokens, leave that folder"
     )
+
+    def cache(self, kind: Literal["slides", "tokens"]) -> NodeCache:
+        return NodeCache(kind, self.cache_dir, self.cache_gb)

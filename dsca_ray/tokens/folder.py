@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
@@ -16,13 +15,15 @@ from dsca_ray.storage import FileInfo
 from dsca_ray.tokens.recipe import Recipe
 from dsca_ray.tokens.table import TableInfo, read_info
 
+Status = Literal["done", "empty", "failed"]
+
 _SUFFIX = ".parquet"
 
 
 @dataclass(frozen=True)
 class SlideStatus:
     slide_id: str
-    status: Literal["done", "empty", "failed"]
+    status: Status
     regions: int = 0
     reason: str = ""
     source: str = ""
@@ -49,8 +50,7 @@ class TokenFolder:
     def infos(self, slide_ids: Iterable[str]) -> dict[str, TableInfo]:
         """The metadata of these slides' tables, which must all be of one recipe."""
         ids = list(slide_ids)
-        with ThreadPoolExecutor(32 if storage.is_remote(self.path) else 1) as pool:
-            infos = dict(zip(ids, pool.map(read_info, map(self.table_path, ids)), strict=True))
+        infos = dict(zip(ids, storage.each(read_info, [self.table_path(one) for one in ids]), strict=True))
         for slide_id, info in infos.items():
             if info.recipe != infos[ids[0]].recipe and (how := infos[ids[0]].recipe.differences(info.recipe)):
                 raise InputError(

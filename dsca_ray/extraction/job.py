@@ -1,0 +1,34 @@
+"""An extraction from start to finish, whoever does the work in between."""
+
+from collections.abc import Callable
+
+from dsca_ray.config.study import Config
+from dsca_ray.extraction.ledger import Ledger
+from dsca_ray.extraction.plan import sort_out
+from dsca_ray.extraction.recipe import recipe_for
+from dsca_ray.progress import say
+from dsca_ray.slides.contact_sheet import write_contact_sheet
+from dsca_ray.slides.source import SlideSource
+from dsca_ray.tokens.folder import SlideStatus, TokenFolder
+from dsca_ray.tokens.recipe import Recipe
+
+Executor = Callable[[Ledger, TokenFolder, Recipe, Config], None]
+
+
+def run_extraction(
+    sources: list[SlideSource], folder: TokenFolder, config: Config, execute: Executor
+) -> list[SlideStatus]:
+    """The status of every slide in `sources`. `execute` works until the ledger has no open slide."""
+    recipe = recipe_for(config)
+    folder.claim(recipe)
+    finished, pending = sort_out(sources, folder)
+    if finished:
+        say(f"{len(finished):,} of {len(sources):,} slides are already finished in {folder.path}")
+    ledger = Ledger(pending)
+    if pending:
+        execute(ledger, folder, recipe, config)
+    statuses = sorted(finished + ledger.statuses, key=lambda status: status.slide_id)
+    folder.record(statuses)
+    rows = [(one.slide_id, one.status, one.regions, one.reason) for one in folder.statuses().values()]
+    write_contact_sheet(folder.path, rows)
+    return statuses

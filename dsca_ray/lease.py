@@ -1,0 +1,80 @@
+"""One writer at a time for a folder, on a disk or on S3. A second job waits its turn."""
+
+import os
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from dsca_ray import storage
+from dsca_ray.errors import DscaError
+from dsca_ray.progress import say
+
+RENEW_SECONDS = 5.0
+EXPIRE_SECONDS = 90.0
+
+
+@contextmanager
+def lease(folder: str) -> Iterator[None]:
+    """Hold `folder`. The holder rewrites a small file; one that stops changing belongs to a dead job."""
+    path = storage.join(folder, ".lease")
+    holder = f"{socket.gethostname()} {os.getpid()} {uuid.uuid4().hex}"
+    _acquire(path, holder)
+    released, lost = threading.Event(), threading.Event()
+
+    def renew() -> None:
+        while not released.wait(RENEW_SECONDS) and not lost.is_set():
+            with suppress(Exception):  # an outage or a full disk is the work's to report
+                if not (_read(path) or holder).startswith(holder):
+                    lost.set()
+                else:
+                    storage.write_text(path, f"{holder} {time.time()}")
+
+    renewer = threading.Thread(target=renew, daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        released.set()
+        renewer.join()
+        if not lost.is_set():
+            storage.remove(path)
+    if lost.is_set():
+        raise DscaError(f"Another job took over {folder} while this one was stalled. Run the command again.")
+
+
+def _read(path: str) -> str | None:
+    with suppress(FileNotFoundError):
+        return storage.read_bytes(path).decode()
+    return None
+
+
+def _died_here(content: str) -> bool:
+    host, _, rest = content.partition(" ")
+    if host != socket.gethostname():
+        return False
+    try:
+        return psutil.Process(int(rest.partition(" ")[0])).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _acquire(path: str, holder: str) -> None:
+    seen, since = None, time.monotonic()
+    while True:
+        with suppress(FileExistsError):
+            return storage.write_bytes(path, holder.encode(), replace=False)
+        if (content := _read(path)) is None:
+            continue
+        if _died_here(content) or (content == seen and time.monotonic() - since > EXPIRE_SECONDS):
+            storage.remove(path)
+            continue
+        if seen is None:
+            say(f"Another job is writing to {storage.parent(path)}; waiting for it.")
+        if content != seen:
+            seen, since = content, time.monotonic()
+        time.sleep(RENEW_SECONDS / 5)
