@@ -1,12 +1,36 @@
+import os
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
+from dsca_ray import storage
 from dsca_ray.config.base import Settings
 
 
+def names_a_folder(name: str) -> bool:
+    return name.startswith((".", "~", "/")) or "://" in name
+
+
 class EncoderSettings(Settings):
-    name: str = Field(default="resnet50-truncated", description="A preset, a timm or Hugging Face name, or a folder")
+    name: str = Field(
+        default="resnet50-truncated",
+        min_length=1,
+        description="A preset, a timm or Hugging Face name, or a folder (local or s3://) that holds such a model",
+    )
+    weights: str | None = Field(
+        default=None, description="A folder with the named encoder's files, used in place of a download"
+    )
     precision: Literal["auto", "float32"] = Field(
         default="auto", description="auto: half precision where the hardware has it"
     )
+
+    @field_validator("name")
+    @classmethod
+    def _folder_as_workers_see_it(cls, name: str) -> str:
+        is_folder = names_a_folder(name) or ("/" in name and os.path.isfile(os.path.join(name, "config.json")))
+        return storage.absolute(name) if is_folder else name
+
+    @field_validator("weights")
+    @classmethod
+    def _weights_as_workers_see_them(cls, folder: str | None) -> str | None:
+        return storage.absolute(folder) if folder else None

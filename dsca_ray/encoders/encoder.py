@@ -1,0 +1,91 @@
+"""Patches to tokens."""
+
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+
+from dsca_ray.config.encoder import EncoderSettings
+from dsca_ray.encoders.batching import Batches, CudaBatches, Network
+from dsca_ray.encoders.checkpoint import Checkpoint
+from dsca_ray.encoders.kernels import fastest_dtype
+from dsca_ray.encoders.locate import located
+from dsca_ray.encoders.presets import TRUNCATED_RESNET, find_preset
+from dsca_ray.encoders.resnet import TruncatedResNet
+from dsca_ray.errors import InputError
+
+_CPU = torch.device("cpu")
+_CPU_BATCH = 4
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """uint8 [n, px, px, 3] to float16 [n, d]. One call at a time: it reuses its buffers."""
+
+    batches: Batches | CudaBatches
+    patch_px: int
+    dtype: torch.dtype
+
+    def __call__(self, patches: np.ndarray) -> np.ndarray:
+        if patches.dtype != np.uint8 or patches.shape[1:] != (self.patch_px, self.patch_px, 3):
+            wanted = f"uint8 [n, {self.patch_px}, {self.patch_px}, 3]"
+            raise ValueError(f"The encoder takes {wanted}, not {patches.dtype} {list(patches.shape)}.")
+        if not len(patches):
+            return self(np.zeros((1, *patches.shape[1:]), np.uint8))[:0]
+        with torch.inference_mode():
+            tokens = self.batches(patches)
+        return tokens.numpy()
+
+
+def load_encoder(settings: EncoderSettings, device: torch.device, patch_px: int) -> Encoder:
+    dtype = fastest_dtype(device) if settings.precision == "auto" else torch.float32
+    network = _load_network(settings, device, dtype)
+    with torch.inference_mode():
+        if device.type == "cuda":
+            return Encoder(CudaBatches.largest(network, device, patch_px), patch_px, dtype)
+        # Freeing one large block raises glibc's thresholds, so that it keeps the memory of activations instead of
+        # handing it to the kernel and faulting it back in for every layer.
+        torch.empty(31 << 20, dtype=torch.uint8)
+        return Encoder(Batches(network, device, patch_px, _CPU_BATCH), patch_px, dtype)
+
+
+def measure_width(settings: EncoderSettings) -> int:
+    """Runs the encoder, so that one that cannot make tokens is refused before any slide is opened."""
+    network = _load_network(settings, _CPU, torch.float32)
+    patch = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (1, 256, 256, 3), np.uint8))
+    with torch.inference_mode():
+        first, second = network(patch), network(patch)
+    if first.ndim != 2 or not torch.allclose(first, second, atol=1e-4):
+        raise InputError(f"encoder.name: {settings.name} does not give one repeatable vector a patch. Choose another.")
+    return first.shape[1]
+
+
+def _load_network(settings: EncoderSettings, device: torch.device, dtype: torch.dtype) -> Network:
+    preset = find_preset(settings.name)
+    with located(settings) as checkpoint:
+        try:
+            if preset is TRUNCATED_RESNET:
+                return TruncatedResNet(_read_weights(checkpoint), device, dtype)
+            if checkpoint.is_transformers:
+                from dsca_ray.encoders.transformers_model import TransformersNetwork
+
+                return TransformersNetwork(checkpoint, device, dtype)
+            from dsca_ray.encoders.timm_model import TimmNetwork
+
+            return TimmNetwork(checkpoint, preset, device, dtype)
+        except (torch.OutOfMemoryError, torch.AcceleratorError):
+            raise
+        except (SafetensorError, pickle.UnpicklingError, EOFError, KeyError, RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{checkpoint.folder} does not load as the encoder {settings.name} ({error!r:.300}). If the files are "
+                "damaged, delete them and fetch them again. If the model has a preset, give that as encoder.name and "
+                "the folder as encoder.weights."
+            ) from error
+
+
+def _read_weights(checkpoint: Checkpoint) -> dict[str, torch.Tensor]:
+    path = checkpoint.folder / checkpoint.weight_files()[0]
+    return load_file(path) if path.suffix == ".safetensors" else torch.load(path, _CPU, weights_only=True)

@@ -1,0 +1,39 @@
+"""A `transformers` vision model as an encoder, with its own image processor. No code from its repository is run."""
+
+import torch
+from torch import Tensor
+
+from dsca_ray.encoders.checkpoint import Checkpoint
+from dsca_ray.errors import InputError
+
+
+class TransformersNetwork:
+    """uint8 [n, px, px, 3] to the class token where the model has one, else to its pooled output: [n, d]."""
+
+    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
+        try:
+            from transformers import AutoImageProcessor, AutoModel
+        except ImportError as error:
+            raise InputError(
+                f"{checkpoint.folder} is a transformers model. Run `pip install 'dsca-ray[transformers]'` on every node."
+            ) from error
+        options = {"local_files_only": True, "trust_remote_code": False}
+        self._processor = AutoImageProcessor.from_pretrained(checkpoint.folder, **options)
+        model, loading = AutoModel.from_pretrained(
+            checkpoint.folder, dtype=torch.float32, output_loading_info=True, **options
+        )
+        model = getattr(model, "vision_model", model)  # of an image and text pair
+        self._has_class_token = hasattr(getattr(model, "embeddings", None), "cls_token")
+        # transformers fills missing weights with random numbers; only those of an unused pooler are harmless.
+        if missing := [key for key in loading["missing_keys"] if not (self._has_class_token and "pooler." in key)]:
+            raise ValueError(f"it lacks {len(missing)} weights, such as {min(missing)}")
+        self._model, self._dtype = model.eval().to(device), dtype
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        x = self._processor(images=pixels.permute(0, 3, 1, 2), return_tensors="pt")["pixel_values"].to(pixels.device)
+        with torch.autocast(x.device.type, self._dtype, enabled=self._dtype != torch.float32):
+            output = self._model(pixel_values=x)
+        if self._has_class_token:
+            return output.last_hidden_state[:, 0]
+        pooled = getattr(output, "pooler_output", None)
+        return output.last_hidden_state if pooled is None else pooled.flatten(1)
