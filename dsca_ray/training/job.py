@@ -1,18 +1,24 @@
 """One fold's training: what goes in and what comes out. Free of torch, so that schedulers load it quickly."""
 
 import io
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
 from dsca_ray import storage
 from dsca_ray.cohort.cohort import Fold
 from dsca_ray.config.model import ModelSettings
 from dsca_ray.config.train import TrainSettings
+from dsca_ray.errors import InputError
+from dsca_ray.survival.bins import TimeBins, fit_bins, risk
 
 if TYPE_CHECKING:
     from dsca_ray.tokens.bags import BagSource
+
+FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,11 @@ class FoldJob:
     train: TrainSettings
     seed: int
     out: str  # a folder that no job with other settings or data uses
+
+    def time_bins(self) -> TimeBins:
+        """From the training patients alone. Raises InputError if they cannot fill the bins."""
+        outcomes = (self.outcomes[patient] for patient in self.fold.train)
+        return fit_bins(outcomes, self.model.bins, f"The training patients of fold {self.fold.index}")
 
 
 @dataclass(frozen=True)
@@ -65,13 +76,33 @@ class FoldFolder:
     def result_path(self) -> str:
         return storage.join(self.path, "result.json")
 
+    @property
+    def checkpoint_path(self) -> str:
+        return storage.join(self.path, "checkpoint.pt")
+
+    @property
+    def curves_path(self) -> str:
+        return storage.join(self.path, "tensorboard")
+
     def finished(self) -> bool:
         return storage.exists(self.result_path)
 
     def result(self) -> FoldResult:
         values = storage.read_json(self.result_path)
+        if (version := values.pop("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+            raise InputError(f"{self.result_path} has format version {version}. Upgrade dsca-ray to read it.")
         return FoldResult(**values | {"history": [Epoch(**epoch) for epoch in values["history"]]})
+
+    def write_result(self, result: FoldResult) -> None:
+        storage.write_json(self.result_path, {"format_version": FORMAT_VERSION} | asdict(result))
 
     def predictions(self) -> pd.DataFrame:
         """`patient_id`, `split` (train, val, test), `risk`, `survival_1` … `survival_<bins>`."""
         return pd.read_parquet(io.BytesIO(storage.read_bytes(self.predictions_path)))
+
+    def write_predictions(self, splits: Mapping[str, Sequence[str]], survival: np.ndarray) -> None:
+        """`survival` [patients, bins] is in the order of `splits`."""
+        rows = [(patient, split) for split, patients in splits.items() for patient in patients]
+        curves = {f"survival_{k + 1}": values for k, values in enumerate(survival.T)}
+        table = pd.DataFrame(rows, columns=["patient_id", "split"]).assign(risk=risk(survival), **curves)
+        storage.write_bytes(self.predictions_path, table.to_parquet(index=False))

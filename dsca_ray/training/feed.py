@@ -1,0 +1,105 @@
+"""Bags on their way to the model: prepared once, grouped into packs, moved to the device and scaled."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import fields, replace
+
+import torch
+from torch import Tensor
+
+from dsca_ray.models.interface import Bag, SurvivalModel
+from dsca_ray.models.packing import send
+from dsca_ray.training.scaling import Scaling
+
+Pack = list[str]  # patients who go through the model in one pass
+
+_CPU_PACK_REGIONS = 1024
+_GPU_PACK_REGIONS = 32_768
+_MOST_BAGS_IN_A_PACK = 64
+_GPU_SHARE_FOR_BAGS = 0.25  # of the free memory, since folds share a GPU
+
+
+def prepared(model: SurvivalModel, bag: Bag) -> Bag:
+    with torch.no_grad():
+        return replace(bag, prepared=model.prepare(bag))
+
+
+def on_device(bag: Bag, device: torch.device) -> Bag:
+    moved = {name: send(values, device) for name, values in _tensors(bag).items()}
+    return replace(bag, **moved, prepared={name: send(values, device) for name, values in bag.prepared.items()})
+
+
+def _tensors(bag: Bag) -> dict[str, Tensor]:
+    return {f.name: values for f in fields(bag) if isinstance(values := getattr(bag, f.name), Tensor)}
+
+
+class Feed:
+    def __init__(
+        self,
+        model: SurvivalModel,
+        bags: Mapping[str, Bag],
+        scaling: Scaling,
+        device: torch.device,
+        pack_regions: int | None = None,
+    ) -> None:
+        self._model, self._bags, self._scaling, self._device = model, bags, scaling.to(device), device
+        self._prepared: dict[str, Bag] = {}
+        self._resident: dict[tuple[str, torch.dtype], Bag] = {}
+        gpu = device.type == "cuda"
+        self._room = _GPU_SHARE_FOR_BAGS * torch.cuda.mem_get_info(device)[0] if gpu else 0
+        self._copier = torch.cuda.Stream(device) if gpu else None
+        packs_bags = type(model).forward_many is not SurvivalModel.forward_many
+        self._pack_regions = (pack_regions or (_GPU_PACK_REGIONS if gpu else _CPU_PACK_REGIONS)) if packs_bags else 0
+
+    def regions(self, pack: Pack) -> int:
+        return sum(len(self._bags[patient]) for patient in pack)
+
+    def packs(self, patients: Sequence[str]) -> list[Pack]:
+        """Bags of like size together. A GPU pads them to the longest, so there the padding counts too."""
+        packs: list[Pack] = []
+        for patient in sorted(patients, key=lambda patient: -len(self._bags[patient])):
+            if packs and self._fits([*packs[-1], patient]):
+                packs[-1].append(patient)
+            else:
+                packs.append([patient])
+        return packs
+
+    def _fits(self, pack: Pack) -> bool:
+        regions = self.regions(pack) if self._copier is None else len(pack) * self.regions(pack[:1])
+        return len(pack) <= _MOST_BAGS_IN_A_PACK and regions <= self._pack_regions
+
+    def load(self, packs: Sequence[Pack], dtype: torch.dtype) -> Iterator[list[Bag]]:
+        """Each pack's bags. On a GPU, those that do not stay there are copied while the pack before is computed."""
+        if self._copier is None or all((one, dtype) in self._resident for pack in packs for one in pack):
+            yield from ([self._bag(patient, dtype) for patient in pack] for pack in packs)
+            return
+        computer = torch.cuda.current_stream(self._device)
+        with ThreadPoolExecutor(1) as pool:
+            coming = pool.submit(self._copy, packs[0], dtype, computer)
+            for index in range(len(packs)):
+                bags, copied = coming.result()
+                if index + 1 < len(packs):
+                    coming = pool.submit(self._copy, packs[index + 1], dtype, computer)
+                computer.wait_event(copied)
+                yield bags
+
+    def _copy(self, pack: Pack, dtype: torch.dtype, computer: torch.cuda.Stream) -> tuple[list[Bag], torch.cuda.Event]:
+        assert self._copier is not None
+        with torch.cuda.stream(self._copier):
+            bags = [self._bag(patient, dtype) for patient in pack]
+        for patient, bag in zip(pack, bags, strict=True):
+            tensors = [*_tensors(bag).values(), *bag.prepared.values()]
+            for values in tensors:
+                values.record_stream(computer)
+            size = sum(values.nbytes for values in tensors)
+            if (patient, dtype) not in self._resident and size <= self._room:
+                self._resident[patient, dtype] = bag
+                self._room -= size
+        return bags, self._copier.record_event()
+
+    def _bag(self, patient: str, dtype: torch.dtype) -> Bag:
+        if (patient, dtype) in self._resident:
+            return self._resident[patient, dtype]
+        if patient not in self._prepared:
+            self._prepared[patient] = prepared(self._model, self._bags[patient])
+        return self._scaling.apply(on_device(self._prepared[patient], self._device), dtype)

@@ -1,0 +1,61 @@
+"""Standardising tokens, with figures from the training patients alone."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from dsca_ray.models.interface import Bag
+
+_REGIONS_PER_PATIENT = 64
+_LEAST_DEVIATION = 0.1  # of the typical feature's: one that is all but constant is not blown up
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """For `low` and `high`, [2, d]: each feature's mean and one over its deviation. Empty leaves tokens as they are."""
+
+    streams: dict[str, Tensor] = field(default_factory=dict)
+
+    @staticmethod
+    def fit(bags: Iterable[Bag]) -> "Scaling":
+        """Every patient weighs the same, whatever the size of their bag."""
+        sums: dict[str, Tensor] = {}
+        for bag in bags:
+            for name, tokens in _sample(bag).items():
+                if len(tokens):
+                    variance, mean = torch.var_mean(tokens.double(), 0, correction=0)
+                    sums[name] = sums.get(name, 0) + torch.stack([torch.ones_like(mean), mean, variance + mean**2])
+        streams = {}
+        for name, (count, total, squares) in sums.items():
+            deviation = (squares / count - (total / count) ** 2).clamp(min=0).sqrt()
+            least = _LEAST_DEVIATION * float(deviation.mean()) or 1.0
+            streams[name] = torch.stack([total / count, 1 / deviation.clamp(min=least)]).float()
+        return Scaling(streams)
+
+    def to(self, device: torch.device) -> "Scaling":
+        return Scaling({name: values.to(device) for name, values in self.streams.items()})
+
+    def apply(self, bag: Bag, dtype: torch.dtype) -> Bag:
+        """The bag with scaled tokens in `dtype`. Missing patches stay zero."""
+        low = self._scaled("low", bag.low, dtype)
+        high = None if bag.high is None else self._scaled("high", bag.high, dtype)
+        if high is not None and bag.high_mask is not None:
+            high = high * bag.high_mask[..., None]
+        return replace(bag, low=low, high=high)
+
+    def _scaled(self, name: str, tokens: Tensor, dtype: torch.dtype) -> Tensor:
+        if name not in self.streams:
+            return tokens.to(dtype)
+        mean, factor = self.streams[name]
+        return tokens.to(torch.float32, copy=True).sub_(mean).mul_(factor).to(dtype)
+
+
+def _sample(bag: Bag) -> dict[str, Tensor]:
+    rows = slice(None, None, math.ceil(len(bag) / _REGIONS_PER_PATIENT))
+    if bag.high is None:
+        return {"low": bag.low[rows]}
+    high = bag.high[rows].flatten(0, 1) if bag.high_mask is None else bag.high[rows][bag.high_mask[rows]]
+    return {"low": bag.low[rows], "high": high}
