@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from dsca_ray.errors import InputError
+from dsca_ray.errors import DscaError, InputError
 
 Location = str | os.PathLike[str]
 
@@ -208,3 +208,14 @@ def remove_folder(folder: str) -> None:
         each(remove, [file.path for file in list_files(folder)])  # s3fs would read brackets in a name as a pattern
     else:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def explain(error: BaseException) -> DscaError | None:
+    """An S3 client's error in words for the user; None for any other."""
+    kind = type(error)
+    if kind.__module__.startswith(("botocore", "aiobotocore")):
+        remedy = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY or the machine's role, and AWS_ENDPOINT_URL."
+        return (InputError if "Credentials" in kind.__name__ else DscaError)(f"S3: {error}. {remedy}")
+    if isinstance(error, FileNotFoundError):
+        return InputError(f"Not found: {error.filename or error}. Check the path, and that its bucket exists.")
+    return None

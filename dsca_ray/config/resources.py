@@ -16,6 +16,8 @@ class ResourceSettings(Settings):
         default="auto", description="auto: GPUs if the cluster has or can add any"
     )
     cpus: int | None = Field(default=None, ge=1, description="Cores for the embedded Ray; all by default")
+    max_cpus: int | None = Field(default=None, ge=1, description="Cores that an autoscaler may grow the cluster to")
+    max_gpus: int | None = Field(default=None, ge=1, description="GPUs that an autoscaler may grow the cluster to")
     workers_per_fold: int = Field(default=1, ge=1, le=64, description="Workers that share one fold's steps")
     folds_per_gpu: int = Field(default=2, ge=1, le=16, description="One-worker folds that share a GPU")
     dashboard: bool = Field(

@@ -1,6 +1,6 @@
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from dsca_ray.config.base import Settings
 
@@ -22,6 +22,7 @@ class Range(Settings):
 class TuneSettings(Settings):
     """Either a comparison (`variants`, `grid`) or a search (`search`)."""
 
+    name: str = Field(default="default", pattern=r"^\w[\w.-]*$", description="Its results go to `out`/tune/<name>")
     variants: dict[str, dict[str, Any]] = Field(default={}, description="Rows of a comparison: a name and its settings")
     grid: dict[str, list[Any]] = Field(default={}, description="Compare every combination of these settings")
     search: dict[str, list[Any] | Range] = Field(
@@ -29,9 +30,10 @@ class TuneSettings(Settings):
     )
     method: Literal["grid", "random", "optuna"] = Field(default="optuna", description="How a search picks candidates")
     samples: int = Field(default=16, ge=1, le=10_000, description="Candidates per fold in a random or Optuna search")
+    wave: int = Field(default=4, ge=1, description="Candidates per fold that run side by side, unaware of each other")
     prune: bool = Field(default=True, description="Stop a search's weak candidates early")
     prune_after: int = Field(default=2, ge=1, description="Epochs that every candidate gets")
-    seeds: tuple[int, ...] = Field(
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...] = Field(
         default=(), description="Training seeds to average over; the study's seed by default"
     )
 
@@ -42,6 +44,11 @@ class TuneSettings(Settings):
         if len(set(self.seeds)) < len(self.seeds):
             raise ValueError("`seeds` names a seed twice")
         return self
+
+    @field_validator("grid", "search")
+    @classmethod
+    def _plain_keys(cls, axes: dict[str, Any]) -> dict[str, Any]:
+        return {key.strip().lower().replace("-", "_"): values for key, values in axes.items()}
 
     @property
     def wanted(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from dsca_ray.extraction.notes import Chunk, Failed, Note, Surveyed
+from dsca_ray.extraction.notes import Chunk, Failed, Note, Setback, Surveyed
 from dsca_ray.extraction.plan import Pending
 from dsca_ray.progress import Progress, say
 from dsca_ray.tokens.folder import SlideStatus
@@ -19,6 +19,7 @@ class Ledger:
         self._surveys: dict[str, Surveyed] = {}
         self._parts: dict[str, set[str]] = defaultdict(set)
         self._shown: dict[str, float] = defaultdict(float)
+        self._setbacks: dict[str, str] = {}
         self._advanced: set[str] = set()
         self._fruitless: Counter[str] = Counter()
 
@@ -29,6 +30,9 @@ class Ledger:
             return None
         if isinstance(note, Failed):
             self._close(self.open[slide_id].status("failed", reason=note.reason))
+            return None
+        if isinstance(note, Setback):
+            self._setbacks[slide_id] = note.error
             return None
         if isinstance(note, Chunk):
             self._parts[slide_id].add(note.part)
@@ -47,7 +51,7 @@ class Ledger:
         self._show(slide_id, len(self._parts[slide_id]) / len(surveyed.parts))
         return self._surveys.pop(slide_id) if len(self._parts[slide_id]) == len(surveyed.parts) else None
 
-    def assembled(self, surveyed: Surveyed, failure: Failed | None) -> None:
+    def assembled(self, surveyed: Surveyed, failure: Failed | Setback | None) -> None:
         if failure:
             self.note(failure)
         elif surveyed.slide_id in self.open:
@@ -59,8 +63,9 @@ class Ledger:
             self._fruitless.update(self.open.keys() - self._advanced)
         for slide_id, slide in list(self.open.items()):
             if self._fruitless[slide_id] >= _FRUITLESS_ATTEMPTS:
-                reason = "its worker died on every attempt. The file is probably damaged: copy or export it again."
-                self.note(Failed(slide_id, f"{slide.source.path}: {reason}"))
+                cause = self._setbacks.get(slide_id, "a crash of its worker")
+                remedy = "If other slides work, this file is probably damaged: copy or export it again."
+                self.note(Failed(slide_id, f"{slide.source.path}: every attempt ended in {cause}. {remedy}"))
         for record in (self._advanced, self._surveys, self._parts):
             record.clear()
 
@@ -74,4 +79,4 @@ class Ledger:
             record.pop(status.slide_id, None)
         self.statuses.append(status)
         if status.status != "done":
-            say(f"{status.slide_id} is {status.status}: {status.reason}".replace(" is failed", " failed", 1))
+            say(f"Slide {status.slide_id}, {status.status}: {status.reason}")

@@ -22,9 +22,11 @@ def _execute(ledger: Ledger, folder: TokenFolder, recipe: Recipe, config: Config
     gpu = config.resources.device != "cpu" and torch.cuda.is_available()
     steps = Steps(folder, recipe, config, gpu)
     encoder = load_encoder(config.encoder, torch.device("cuda" if gpu else "cpu"), config.tiling.patch_px)
-    for note, patches in steps.decode([Share(slide) for slide in ledger.open.values()]):
-        if isinstance(note, Chunk) and patches is not None:
-            steps.encode(encoder, note, patches)
-        if surveyed := ledger.note(note):
-            ledger.assembled(surveyed, steps.assemble(ledger.open[surveyed.slide_id], surveyed))
+    while ledger.open:
+        for note, patches in steps.decode([Share(slide) for slide in ledger.open.values()]):
+            if isinstance(note, Chunk) and patches is not None:
+                steps.encode(encoder, note, patches)
+            if surveyed := ledger.note(note):
+                ledger.assembled(surveyed, steps.assemble(ledger.open[surveyed.slide_id], surveyed))
+        ledger.end_round(isolated=True)
     ledger.progress.finish()

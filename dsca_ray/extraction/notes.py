@@ -30,4 +30,12 @@ class Failed:
     reason: str
 
 
-Note = Surveyed | Chunk | Failed
+@dataclass(frozen=True)
+class Setback:
+    """An error that may pass, such as an outage. The slide is tried again."""
+
+    slide_id: str
+    error: str
+
+
+Note = Surveyed | Chunk | Failed | Setback

@@ -59,7 +59,7 @@ def sort_out(sources: list[SlideSource], folder: TokenFolder) -> tuple[list[Slid
             finished.append(slide.status("empty", 0, recorded[slide_id].reason))
         elif slide_id not in tables:
             pending.append(slide)
-        elif slide_id not in infos or infos[slide_id].source_key == slide.key:
+        elif slide_id not in infos or infos[slide_id].source_key == slide.key or not slide.source.size:  # or deleted
             finished.append(slide.status("done", (infos.get(slide_id) or recorded[slide_id]).regions))
         elif infos[slide_id].source != slide.source.path and not infos[slide_id].source_key.startswith(
             f"{slide.source.size}:"

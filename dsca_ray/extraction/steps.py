@@ -10,8 +10,8 @@ import numpy as np
 from dsca_ray import storage
 from dsca_ray.cache import NodeCache
 from dsca_ray.config.study import Config
-from dsca_ray.errors import SlideError
-from dsca_ray.extraction.notes import Chunk, Failed, Note, Surveyed
+from dsca_ray.errors import SlideError, hopeless
+from dsca_ray.extraction.notes import Chunk, Failed, Note, Setback, Surveyed
 from dsca_ray.extraction.plan import Pending, Share
 from dsca_ray.extraction.staging import staged
 from dsca_ray.tokens.folder import TokenFolder, digest
@@ -58,6 +58,10 @@ class Steps:
                         yield from self._decode_share(share, path)
                 except SlideError as error:
                     yield Failed(source.slide_id, str(error).replace(path, source.path)), None
+                except Exception as error:
+                    if final := hopeless(error):
+                        raise final from error
+                    yield Setback(source.slide_id, repr(error)), None
 
     def _stage_ahead(self, share: Share) -> None:
         with staged(share.slide.source, self._cache):

@@ -68,6 +68,10 @@ class BagSource:
     def shape(self) -> TokenShape:
         return token_shape(self.recipe)
 
+    @property
+    def first_table(self) -> str:
+        return next(iter(self.patients.values()))[0].path
+
     def regions(self, patient: str) -> int:
         return sum(slide.regions for slide in self.patients[patient])
 
@@ -127,7 +131,7 @@ class BagSource:
         }
 
     def _fill(self, folder: Path) -> None:
-        ahead = 8 if storage.is_remote(next(iter(self.patients.values()))[0].path) else 2
+        ahead = 8 if storage.is_remote(self.first_table) else 2
         with ExitStack() as stack:
             files = {name: stack.enter_context(open(folder / name, "wb")) for name in self._columns()}
             pool = stack.enter_context(ThreadPoolExecutor(ahead))

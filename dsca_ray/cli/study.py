@@ -1,0 +1,84 @@
+"""The commands that run on Ray."""
+
+import os
+from typing import Annotated, Any
+
+import typer
+
+from dsca_ray.cli.options import ConfigOption, SetOption, configured
+from dsca_ray.progress import say
+
+ConfigArgument = Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A YAML config.", show_default=False)]
+
+
+def _finish(result: Any) -> None:
+    print(result.summary())
+    if result.failed:
+        say(f"Error: {len(result.failed)} slide(s) failed. Mend or remove them and run the same command again.")
+        raise typer.Exit(1)
+
+
+def demo(
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Where it all goes; runs/demo by default.")] = None,
+    config: ConfigOption = None,
+    assignments: SetOption = None,
+) -> None:
+    """Generate a small synthetic cohort of slides and run the whole study on it."""
+    settings = configured(config, assignments, out=out)
+    from dsca_ray.stages.study import run_demo
+
+    _finish(run_demo(config=settings))
+
+
+def run(file: ConfigArgument = None, config: ConfigOption = None, assignments: SetOption = None) -> None:
+    """Slides and a clinical table to a report. With no CONFIG: $DSCA_RAY_CONFIG, or else the demo."""
+    source = file or config or os.environ.get("DSCA_RAY_CONFIG") or None
+    settings = configured(source, assignments)
+    from dsca_ray.stages import study
+
+    if source or settings.slides or settings.labels or settings.tokens:
+        _finish(study.run(settings))
+    else:
+        say("No config is given and DSCA_RAY_CONFIG is not set, so this runs the demo.")
+        _finish(study.run_demo(config=settings))
+
+
+def extract(
+    slides: Annotated[str | None, typer.Argument(help="A slide, a folder, an s3:// prefix or a manifest.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="TOKENS", help="The folder for the token tables.")] = None,
+    mpp: Annotated[float | None, typer.Option(help="µm per pixel, in place of what the headers say.")] = None,
+    config: ConfigOption = None,
+    assignments: SetOption = None,
+) -> None:
+    """Slides to token tables. A rerun skips finished slides."""
+    settings = configured(config, assignments, slides=slides, tokens=out, mpp=mpp)
+    if not (settings.tokens or settings.out):
+        raise typer.BadParameter("say where the token tables go.", param_hint="--out")
+    from dsca_ray.stages.extract import extract
+
+    _finish(extract(config=settings))
+
+
+def train(
+    tokens: Annotated[str | None, typer.Option("--tokens", metavar="TOKENS", help="From extract or import.")] = None,
+    labels: Annotated[str | None, typer.Option(metavar="TABLE", help="The clinical table.")] = None,
+    out: Annotated[str | None, typer.Option(metavar="RUN", help="The folder for the run.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="dsca by default; `profile` lists all.")] = None,
+    splits: Annotated[str | None, typer.Option(metavar="FILE", help="Your own folds.")] = None,
+    config: ConfigOption = None,
+    assignments: SetOption = None,
+) -> None:
+    """Cross-validate a model, ending with the metrics. A rerun carries on."""
+    dotted = {"model.name": model, "splits.file": splits}
+    settings = configured(config, assignments, tokens=tokens, labels=labels, out=out, **dotted)
+    from dsca_ray.stages.train import train
+
+    print(train(config=settings).summary())
+
+
+def tune(file: ConfigArgument = None, config: ConfigOption = None, assignments: SetOption = None) -> None:
+    """A hyperparameter search, an ablation grid or a model comparison."""
+    settings = configured(file or config, assignments)
+    from dsca_ray.stages.tune import tune
+
+    _finish(tune(settings))

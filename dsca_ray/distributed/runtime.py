@@ -1,0 +1,131 @@
+"""Join the Ray cluster that is there, or start a private one for as long as it is needed."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+import ray
+from ray._private import ray_constants, services
+from ray._raylet import AuthenticationTokenLoader
+
+from dsca_ray.config.resources import ResourceSettings
+from dsca_ray.errors import InputError
+from dsca_ray.progress import say
+
+_EVERYWHERE = {
+    # Ray Train otherwise notices the end of a fit up to two polls of 2 s late.
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.25",
+    # One process less per fit: a preempted fold resumes from its checkpoint like any other that dies.
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+}
+_OFFLINE = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: loopback, and no route look-up
+    "GLOO_SOCKET_IFNAME": "lo" if psutil.LINUX else "lo0",
+    "NCCL_SOCKET_IFNAME": "lo",
+}
+_MOST_OBJECT_STORE_BYTES_PER_CPU = 256 << 20
+
+
+@contextmanager
+def ray_session(resources: ResourceSettings, *, dashboard: bool = False) -> Iterator[None]:
+    """Ray, connected. A connection that the caller already has is used and left open."""
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, {k: v for k, v in _EVERYWHERE.items() if k not in os.environ}))
+        if ray.is_initialized():
+            pass
+        elif address := _cluster_address(resources):
+            stack.enter_context(_joined(address))
+        else:
+            stack.enter_context(_embedded(resources, dashboard or resources.dashboard))
+        yield
+
+
+def _cluster_address(resources: ResourceSettings) -> str | None:
+    address = resources.address or os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None)
+    if address and "://" in address:
+        raise InputError(f"Ray address {address}: submit a job to it (see jobs/), or give the head's host:port.")
+    return None if address == "local" else address
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    say(f"Joining the Ray cluster at {address}")
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:
+        raise InputError(
+            f"Cannot join the Ray cluster at {address}: {error} "
+            "Check the address and token, or pass --set resources.address=local."
+        ) from error
+    try:
+        with patch.dict(os.environ, RAY_TRAIN_ENABLE_STATE_TRACKING="1"):
+            yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _embedded(resources: ResourceSettings, dashboard: bool) -> Iterator[None]:
+    cpus = resources.cpus or int(ray._private.utils.get_num_cpus())
+    tracking = {"RAY_TRAIN_ENABLE_STATE_TRACKING": str(int(dashboard))}
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dsca-ray-")))
+        # Ray asks three clouds' metadata services where it is unless this file is in its home. There is no switch.
+        (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+        (home / "token").write_text(secrets.token_hex(32))
+        token = {} if "RAY_AUTH_TOKEN" in os.environ else {"RAY_AUTH_TOKEN_PATH": str(home / "token")}
+        stack.enter_context(patch.dict(os.environ, _OFFLINE | tracking | token))
+        stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read when Ray was imported
+        AuthenticationTokenLoader.instance().reset_cache()
+
+        earlier = set(psutil.Process().children())
+        started: set[psutil.Process] = set()
+        try:
+            runtime_env = {"env_vars": {"HOME": str(Path.home())}}  # workers need ~/.aws and the model cache
+            with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
+                context = ray.init(
+                    "local",
+                    num_cpus=cpus,
+                    object_store_memory=_object_store_bytes(cpus),
+                    include_dashboard=dashboard,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                    runtime_env=runtime_env,
+                )
+            started = set(psutil.Process().children()) - earlier
+            if dashboard:
+                say(
+                    f"Ray dashboard: http://{context.dashboard_url} (its token is in {token.get('RAY_AUTH_TOKEN_PATH', 'RAY_AUTH_TOKEN')})"
+                )
+            yield
+        finally:
+            _stop(started or set(psutil.Process().children()) - earlier)
+
+
+def _object_store_bytes(cpus: int) -> int:
+    """Enough for a few chunks per core. Ray Data fills what it is given, and the default is 30% of memory."""
+    available = ray._common.utils.get_system_memory()
+    shared = psutil.disk_usage("/dev/shm").free if psutil.LINUX else 2 << 30
+    return int(min(max(cpus, 4) * _MOST_OBJECT_STORE_BYTES_PER_CPU, 0.3 * available, max(0.9 * shared, 1 << 30)))
+
+
+def _stop(started: set[psutil.Process]) -> None:
+    family = set(started)
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            family.update(process.children(recursive=True))
+    ray.shutdown()
+    for process in family:  # agents and busy workers outlive Ray's own shutdown by many seconds
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

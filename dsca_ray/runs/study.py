@@ -1,0 +1,100 @@
+"""A cross-validation that is checked and ready to train."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib import metadata
+from platform import python_version
+
+from dsca_ray import __version__
+from dsca_ray.cohort.cohort import Cohort, Fold
+from dsca_ray.cohort.load import load_cohort
+from dsca_ray.cohort.splits import make_folds
+from dsca_ray.config.study import Config
+from dsca_ray.errors import InputError
+from dsca_ray.models.registry import check_model
+from dsca_ray.progress import say
+from dsca_ray.runs.folder import RunFolder, RunInfo
+from dsca_ray.survival.bins import fit_bins
+from dsca_ray.tokens.bags import BagSource
+from dsca_ray.tokens.folder import TokenFolder, digest
+from dsca_ray.training.job import FoldJob
+
+_RECORDED_PACKAGES = ("ray", "torch", "numpy", "pandas", "pyarrow", "timm", "scikit-survival", "lifelines")
+
+
+def cohort_with_tokens(config: Config, folders: Sequence[TokenFolder]) -> tuple[Cohort, list[Fold]]:
+    """The patients and folds, from the slides that have a table in every one of `folders`."""
+    tables = [folder.tables().keys() for folder in folders]
+    manifest, unusable = {}, {}
+    for folder, present in zip(folders, tables, strict=True):
+        if not present:
+            raise InputError(f"{folder.path} holds no token tables. Make them with `dsca-ray extract` or `import`.")
+        unusable |= dict.fromkeys(set().union(*tables) - present, f"no token table in {folder.path}")
+        for slide_id, status in folder.statuses().items():
+            manifest[slide_id] = status.patient_id
+            if slide_id not in present and status.reason:
+                unusable[slide_id] = f"{status.status}: {status.reason}"
+    slides = {slide_id: manifest.get(slide_id) for slide_id in tables[0] if slide_id not in unusable}
+    cohort = load_cohort(config.path("labels"), config.cohort, slides, unusable)
+    cohort, folds = make_folds(cohort, config.splits, config.seed)
+    say(cohort.reading)
+    return cohort, folds
+
+
+def training_outcomes(cohort: Cohort, fold: Fold, bins: int) -> dict[str, tuple[float, bool]]:
+    """The outcomes that a fold may see, once they are known to be enough for its time bins."""
+    known = cohort.patients.loc[[*fold.train, *fold.val]]
+    outcomes = dict(zip(known.index, zip(known["time"].tolist(), known["event"].tolist(), strict=True), strict=True))
+    fit_bins((outcomes[patient] for patient in fold.train), bins, f"The training patients of fold {fold.index}")
+    return outcomes
+
+
+@dataclass(frozen=True)
+class Study:
+    config: Config
+    cohort: Cohort
+    folds: list[Fold]
+    bags: BagSource
+
+    @staticmethod
+    def of(config: Config, cohort: Cohort, folds: list[Fold]) -> "Study":
+        bags = BagSource.of(TokenFolder(config.path("tokens")), cohort.slides, config.resources.cache("tokens"))
+        return Study(config, cohort, folds, bags).with_config(config)
+
+    def with_config(self, config: Config) -> "Study":
+        """The same patients, folds and tokens under other settings, which are checked against them."""
+        check_model(config.model, self.bags.shape)
+        for fold in self.folds:
+            training_outcomes(self.cohort, fold, config.model.bins)
+        return replace(self, config=config)
+
+    def job(self, fold: Fold, out: str) -> FoldJob:
+        config = self.config
+        outcomes = training_outcomes(self.cohort, fold, config.model.bins)
+        return FoldJob(fold, outcomes, self.bags, config.model, config.train, config.seed, out)
+
+    def jobs(self, run: RunFolder) -> list[FoldJob]:
+        return [self.job(fold, run.fold_path(fold.index)) for fold in self.folds]
+
+    def key(self, *more: object) -> str:
+        """Changes with anything that training depends on."""
+        config = self.config
+        outcomes = self.cohort.patients[["time", "event"]].to_csv()
+        return digest(config.model, config.train, config.seed, self.folds, outcomes, self.bags.key, *more)
+
+    def describe(self, run: RunFolder, key: str) -> None:
+        versions = {"dsca-ray": __version__, "python": python_version()}
+        for package in _RECORDED_PACKAGES:
+            with suppress(metadata.PackageNotFoundError):
+                versions[package] = metadata.version(package)
+        info = RunInfo(
+            key=key,
+            started=datetime.now(UTC).isoformat(timespec="seconds"),
+            seed=self.config.seed,
+            versions=versions,
+            recipe=self.bags.recipe,
+            folds=[fold.index for fold in self.folds],
+        )
+        run.describe(info, self.config.model_copy(update={"out": run.path}), self.cohort, self.folds)

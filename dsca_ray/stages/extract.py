@@ -1,0 +1,44 @@
+from collections import Counter
+from dataclasses import dataclass
+
+from dsca_ray.config.load import ConfigSource, load_config
+from dsca_ray.distributed.extract import extract_on_ray
+from dsca_ray.extraction.job import run_extraction
+from dsca_ray.slides.discovery import find_slides
+from dsca_ray.stages.outputs import lasting, with_tokens
+from dsca_ray.storage import Location
+from dsca_ray.tokens.folder import SlideStatus, TokenFolder
+
+
+@dataclass(frozen=True)
+class Extraction:
+    path: str
+    slides: list[SlideStatus]
+
+    @property
+    def failed(self) -> list[SlideStatus]:
+        return [slide for slide in self.slides if slide.status == "failed"]
+
+    def summary(self) -> str:
+        counts = Counter(slide.status for slide in self.slides)
+        regions = sum(slide.regions for slide in self.slides)
+        lines = [f"{one.status}: {one.slide_id}: {one.reason}" for one in self.slides if one.status != "done"]
+        lines.append(
+            f"{counts['done']} slides done, {counts['empty']} empty, {counts['failed']} failed; {regions:,} regions"
+        )
+        return "\n".join([*lines, f"Tokens: {self.path}", f"Thumbnails: {self.path}/qc.html"])
+
+
+def extract(
+    slides: Location | None = None,
+    out: Location | None = None,
+    *,
+    mpp: float | None = None,
+    config: ConfigSource = None,
+) -> Extraction:
+    """Turn a slide, folder, s3:// prefix or manifest into token tables. A slide that fails does not stop the rest."""
+    settings = load_config(config, slides=slides, tokens=out, mpp=mpp)
+    settings = with_tokens(settings) if settings.out else settings
+    folder = TokenFolder(lasting(settings.path("tokens")))
+    sources = find_slides(settings.path("slides"), mpp=settings.mpp, masks=settings.masks)
+    return Extraction(folder.path, run_extraction(sources, folder, settings, extract_on_ray))

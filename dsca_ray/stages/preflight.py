@@ -1,0 +1,29 @@
+"""Find what would stop a study before hours of extraction, not after."""
+
+from dsca_ray.cohort.load import load_cohort
+from dsca_ray.cohort.splits import make_folds
+from dsca_ray.config.study import Config
+from dsca_ray.extraction.recipe import recipe_for
+from dsca_ray.models.registry import check_model
+from dsca_ray.runs.study import training_outcomes
+from dsca_ray.slides.discovery import find_slides
+from dsca_ray.tokens.bags import token_shape
+from dsca_ray.tuning.search import extremes
+from dsca_ray.tuning.variants import variants_of
+
+
+def preflight(config: Config) -> None:
+    labels = config.path("labels")
+    rows = extremes(config) if config.tune.search else [variant.config for variant in variants_of(config)]
+    if config.slides is None:
+        return  # nothing slow comes before training's own checks
+    shapes = {row.tokens: row for row in rows}
+    recipes = {tokens: recipe_for(row) for tokens, row in shapes.items()}
+    for row in rows:
+        check_model(row.model, token_shape(recipes[row.tokens]))
+    sources = find_slides(config.slides, mpp=config.mpp, masks=config.masks)
+    cohort = load_cohort(labels, config.cohort, {source.slide_id: source.patient_id for source in sources})
+    cohort, folds = make_folds(cohort, config.splits, config.seed)
+    for bins in {row.model.bins for row in rows}:
+        for fold in folds:
+            training_outcomes(cohort, fold, bins)

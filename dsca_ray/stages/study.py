@@ -1,0 +1,73 @@
+"""A whole study, stage by stage."""
+
+import tempfile
+from dataclasses import dataclass
+
+from dsca_ray import storage
+from dsca_ray.config.load import ConfigSource, load_config
+from dsca_ray.config.tune import TuneSettings
+from dsca_ray.demo.cohort import generate
+from dsca_ray.distributed.fit import Placement
+from dsca_ray.distributed.paths import require_shared
+from dsca_ray.distributed.runtime import ray_session
+from dsca_ray.errors import InputError
+from dsca_ray.progress import say
+from dsca_ray.runs.claim import refuse_foreign_files
+from dsca_ray.runs.folder import RunFolder
+from dsca_ray.stages.evaluate import Evaluation
+from dsca_ray.stages.extract import Extraction, extract
+from dsca_ray.stages.outputs import default_demo_folder, lasting, with_tokens
+from dsca_ray.stages.preflight import preflight
+from dsca_ray.stages.train import train
+from dsca_ray.stages.tune import Tuning, tune
+from dsca_ray.tokens.folder import SlideStatus, TokenFolder
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    extraction: Extraction | None
+    evaluation: Evaluation
+    tuning: Tuning | None
+
+    @property
+    def failed(self) -> list[SlideStatus]:
+        return [slide for stage in (self.extraction, self.tuning) if stage for slide in stage.failed]
+
+    def summary(self) -> str:
+        return "\n\n".join(stage.summary() for stage in (self.extraction, self.evaluation, self.tuning) if stage)
+
+
+def run(config: ConfigSource) -> StudyResult:
+    """Slides (or tokens) and a clinical table to a report, then the config's grid if it has one."""
+    settings = with_tokens(load_config(config))
+    if settings.slides is None and not TokenFolder(settings.path("tokens")).tables():
+        raise InputError(
+            f"No `slides` are given and {settings.tokens} holds no token tables. Set `slides` or `tokens`."
+        )
+    refuse_foreign_files(RunFolder(settings.path("out")))
+    preflight(settings.model_copy(update={"tune": TuneSettings()}))
+    if settings.tune.wanted:
+        preflight(settings)
+    with ray_session(settings.resources, dashboard=settings.tune.wanted):
+        Placement.for_fits(1, settings.resources)
+        require_shared(outputs=[settings.path("out")])
+        extraction = extract(config=settings) if settings.slides else None
+        return StudyResult(extraction, train(config=settings), tune(settings) if settings.tune.wanted else None)
+
+
+def run_demo(out: storage.Location | None = None, *, config: ConfigSource = None) -> StudyResult:
+    """Generate a small synthetic cohort in `out`/data and run the whole study on it."""
+    settings = load_config(config, out=out)
+    folder = lasting(settings.out or default_demo_folder())
+    refuse_foreign_files(RunFolder(folder))
+    data = storage.join(folder, "data")
+    say(f"Generating a synthetic cohort in {data}")
+    if storage.is_remote(data):
+        with tempfile.TemporaryDirectory() as local:
+            generate(local)
+            for file in storage.list_files(local):
+                storage.write_bytes(data + file.path.removeprefix(local), storage.read_bytes(file.path))
+    else:
+        generate(data)
+    demo = {"slides": storage.join(data, "slides"), "labels": storage.join(data, "labels.csv"), "out": folder}
+    return run(load_config(settings, demo | {"cohort.covariates": ["age", "stage"]}))
