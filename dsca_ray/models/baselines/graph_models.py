@@ -1,0 +1,96 @@
+"""Baselines that pass messages between each token and its nearest neighbours."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dsca_ray.models.baselines import instances
+from dsca_ray.models.baselines.messages import Graph, grouped_softmax, grouped_sum
+from dsca_ray.models.baselines.neighbours import nearest_in_features, nearest_in_space
+from dsca_ray.models.baselines.parts import GatedModel, Head, dense
+from dsca_ray.models.dropout import Dropout
+from dsca_ray.models.interface import Bag, TokenShape
+from dsca_ray.models.layers import GatedAttentionPool, at_least_float32
+
+_WIDEST_SHARED_RANGE = 30.0  # exp(−30) can be squared in float32, as the gradient of a quotient needs
+
+
+class IsomorphismLayer(nn.Module):
+    def __init__(self, width: int, out: int) -> None:
+        super().__init__()
+        self.first, self.second = nn.Linear(width, out), nn.Linear(out, out)
+
+    def forward(self, nodes: Tensor, graph: Graph) -> Tensor:
+        mapped = functional.linear(nodes, self.first.weight)  # before the sum, which is then over fewer columns
+        return self.second((graph.sum(mapped) + mapped + self.first.bias.to(mapped.dtype)).relu_()).relu_()
+
+
+class DeepGraphConv(GatedModel):
+    """Li et al., 2018, as Chen et al. rebuilt it: graph-isomorphism layers over neighbours in feature space."""
+
+    def __init__(self, shape: TokenShape, bins: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(IsomorphismLayer(width, 256) for width in (shape.width, 256, 256))
+        self.gate = GatedAttentionPool(256, 256)
+        self.head = Head(dense(256, 256), nn.Linear(256, bins))
+
+    def prepare(self, bag: Bag) -> dict[str, Tensor]:
+        slide = instances.inherited(bag, bag.slide)
+        return Graph.within_slides(instances.tokens(bag), slide, nearest_in_features).tensors()
+
+    def embed(self, bag: Bag) -> Tensor:
+        nodes, graph = instances.tokens(bag), Graph(**bag.prepared)
+        for layer in self.layers:
+            nodes = layer(nodes, graph)
+        return nodes
+
+
+def softmax_aggregate(messages: Tensor, scores: Tensor, graph: Graph) -> Tensor:
+    """For each node and channel, its incoming messages weighted by the softmax of their scores."""
+    if scores.is_cpu and (shifted := scores - scores.detach().amax(0)).amin() > -_WIDEST_SHARED_RANGE:
+        # One shift serves every node, so a sender's weight is worked out once and not for each of its edges.
+        weights = shifted.exp()
+        return graph.sum(weights * messages) / graph.sum(weights).clamp_min(1e-15)
+    sender, receiver = graph.edges()
+    weights = grouped_softmax(scores.index_select(0, sender), receiver, len(scores))
+    return grouped_sum(weights * messages.index_select(0, sender), receiver, len(scores))
+
+
+class SoftmaxConvolution(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.temperature = nn.Parameter(torch.ones(()))
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.LayerNorm(2 * width), nn.ReLU(inplace=True), nn.Linear(2 * width, width)
+        )
+
+    def forward(self, nodes: Tensor, graph: Graph) -> Tensor:
+        messages = at_least_float32(nodes).relu() + 1e-7
+        return self.mlp(nodes + softmax_aggregate(messages, self.temperature * messages, graph))
+
+
+class PatchGCN(GatedModel):
+    """Chen et al., 2021: residual convolutions over neighbours on the slide."""
+
+    def __init__(self, shape: TokenShape, bins: int) -> None:
+        super().__init__()
+        self.embedding = dense(shape.width, 128)
+        self.convolutions = nn.ModuleList(SoftmaxConvolution(128) for _ in range(3))
+        self.norms = nn.ModuleList(nn.LayerNorm(128) for _ in range(2))
+        self.dropout = Dropout(0.1)
+        self.fusion = dense(512, 512)
+        self.gate = GatedAttentionPool(512, 512)
+        self.head = Head(dense(512, 512), nn.Linear(512, bins))
+
+    def prepare(self, bag: Bag) -> dict[str, Tensor]:
+        slide = instances.inherited(bag, bag.slide)
+        return Graph.within_slides(instances.places(bag, bag.xy), slide, nearest_in_space).tensors()
+
+    def embed(self, bag: Bag) -> Tensor:
+        graph = Graph(**bag.prepared)
+        first, *residual = self.convolutions
+        depths = [self.embedding(instances.tokens(bag))]
+        depths.append(first(depths[0], graph))
+        for convolution, norm in zip(residual, self.norms, strict=True):
+            depths.append(self.dropout(depths[-1] + norm(convolution(depths[-1], graph)).relu_()))
+        return self.fusion(torch.cat(depths, 1))

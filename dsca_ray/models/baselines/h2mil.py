@@ -1,0 +1,118 @@
+"""H2MIL (Hou et al., 2022): attention within and across resolutions, on a graph that is pooled twice."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dsca_ray.models.baselines import instances
+from dsca_ray.models.baselines.messages import first_rows, grouped_mean, grouped_softmax, grouped_sum
+from dsca_ray.models.baselines.parts import Head, full_precision
+from dsca_ray.models.baselines.pyramid import Pyramid
+from dsca_ray.models.dropout import Dropout
+from dsca_ray.models.interface import Bag, SurvivalModel, TokenShape
+from dsca_ray.models.layers import at_least_float32
+from dsca_ray.models.packing import send
+
+_WIDTH, _LEVELS = 256, 3
+_POOLING_RATIOS = (0.2, 4)
+
+
+def _moments(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and deviation of all entries. `var_mean` is several times slower on a CPU."""
+    values = at_least_float32(values)
+    mean = values.mean()
+    return mean, ((values - mean).square().mean() + 1e-30).sqrt() + 1e-5
+
+
+class WholeNorm(nn.Module):
+    """Normalises over every node and channel at once, with one gain and one shift."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gain, self.shift = nn.Parameter(torch.ones(())), nn.Parameter(torch.zeros(()))
+
+    def affine(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The factor and the offset that normalise `values`."""
+        mean, deviation = _moments(values)
+        return self.gain / deviation, self.shift - mean * self.gain / deviation
+
+    def forward(self, values: Tensor) -> Tensor:
+        factor, offset = self.affine(values)
+        return values * factor + offset
+
+
+class ResolutionAttention(nn.Module):
+    """Attention over a node's neighbours on each level, and over the levels."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.node, self.level = (nn.Parameter(nn.init.xavier_uniform_(torch.empty(_WIDTH, width))) for _ in range(2))
+        # The sender's vector, then the receiver's.
+        bound = math.sqrt(6 / (1 + _WIDTH))
+        self.node_vectors, self.level_vectors = (
+            nn.Parameter(torch.empty(2, _WIDTH).uniform_(-bound, bound)) for _ in range(2)
+        )
+        self.bias = nn.Parameter(torch.zeros(_WIDTH))
+
+    def projection(self) -> Tensor:
+        """Everything that is linear in a node: its message, then four scores. The second matrix only makes scores."""
+        with full_precision(self.node):
+            return torch.cat([self.node, self.node_vectors @ self.node, self.level_vectors @ self.level])
+
+    def forward(self, projected: Tensor, pyramid: Pyramid) -> Tensor:
+        nodes, device = len(projected), projected.device
+        receiver, sender = send(torch.from_numpy(pyramid.edges), device).long()
+        group = receiver * _LEVELS + send(torch.from_numpy(pyramid.level), device)[sender]
+        messages, scores = at_least_float32(projected).split([_WIDTH, 4], 1)
+        as_sender, as_receiver, as_level, to_level = scores.unbind(1)
+
+        edge_scores = as_sender.index_select(0, sender) + as_receiver.index_select(0, receiver)
+        within = grouped_softmax(functional.leaky_relu(edge_scores, 0.2), group, nodes * _LEVELS)
+        level_scores = grouped_mean(as_level.index_select(0, sender), group, nodes * _LEVELS).view(nodes, _LEVELS)
+        empty = grouped_sum(within.detach(), group, nodes * _LEVELS).view(nodes, _LEVELS) == 0
+        across = functional.leaky_relu(level_scores + to_level[:, None], 0.2).masked_fill(empty, -math.inf).softmax(1)
+
+        weights = within * across.flatten().index_select(0, group)
+        starts = first_rows(receiver, nodes)
+        return (
+            functional.embedding_bag(sender, messages.contiguous(), starts, mode="sum", per_sample_weights=weights)
+            + self.bias
+        )
+
+
+class H2MIL(SurvivalModel):
+    def __init__(self, shape: TokenShape, bins: int) -> None:
+        super().__init__()
+        self.norm, self.dropout = WholeNorm(), Dropout(0.3)
+        self.first, self.second = ResolutionAttention(shape.width), ResolutionAttention(_WIDTH)
+        # [pooling, level, width]. They only steer discrete choices, so no gradient can reach them.
+        self.fitness = nn.Parameter(torch.empty(2, 2, _WIDTH).uniform_(-1 / 16, 1 / 16), requires_grad=False)
+        self.readout = nn.Sequential(nn.Linear(_WIDTH, 128), nn.ReLU(), nn.Linear(128, 1))
+        self.hidden, self.head = nn.Linear(_WIDTH, 128), Head(nn.Linear(128, bins))
+
+    def prepare(self, bag: Bag) -> dict[str, Tensor]:
+        return Pyramid.of(bag).tensors()
+
+    def forward(self, bag: Bag) -> Tensor:
+        tokens = torch.cat([bag.low.mean(0, keepdim=True), bag.low, instances.tokens(bag)])
+        # Normalised after the projection, so that the backward pass need not go through it.
+        factor, offset = self.norm.affine(tokens)
+        projection = self.first.projection()
+        projected = at_least_float32(functional.linear(tokens, projection)) * factor + offset * projection.sum(1)
+        with full_precision(tokens):
+            pyramid = Pyramid.from_tensors(bag.prepared)
+            nodes, pyramid = self._pool(self.first(projected, pyramid), pyramid, 0)
+            coarse, _ = self._pool(self.second(functional.linear(nodes, self.second.projection()), pyramid), pyramid, 1)
+            summary = sum(self.readout(stage)[:, 0].softmax(0) @ stage for stage in (nodes, coarse))
+            return self.head(self.dropout(self.norm(self.hidden(summary).relu())))
+
+    def _pool(self, nodes: Tensor, pyramid: Pyramid, stage: int) -> tuple[Tensor, Pyramid]:
+        nodes = self.dropout(self.norm(nodes.relu()))
+        scores = (nodes.detach() @ functional.normalize(self.fitness[stage], dim=1).T).tanh().cpu().numpy()
+        coarser, cluster = pyramid.pooled(
+            np.where(pyramid.level == 1, scores[:, 0], scores[:, 1]), _POOLING_RATIOS[stage]
+        )
+        return grouped_mean(nodes, send(torch.from_numpy(cluster), nodes.device), len(coarser.parent)), coarser

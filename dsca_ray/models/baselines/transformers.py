@@ -1,0 +1,93 @@
+"""Baselines with full self-attention, over a sample of the tokens or over one token a region."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dsca_ray.models.baselines import instances
+from dsca_ray.models.baselines.parts import Head, dense
+from dsca_ray.models.interface import Attention, Bag, SurvivalModel, TokenShape
+from dsca_ray.models.layers import EncoderLayer, GatedAttentionPool, position_code, xavier_init
+from dsca_ray.models.packing import Packing, pack, send
+
+SAMPLE = 600
+
+
+def _ranks(values: Tensor) -> Tensor:
+    """Among the distinct values. Unlike `unique`, this never waits for a GPU."""
+    ordered, order = values.sort()
+    return torch.empty_like(values).scatter_(0, order, (ordered.diff(prepend=ordered[:1]) > 0).cumsum(0))
+
+
+class SeTranSurv(SurvivalModel):
+    """Huang et al., 2021, as the DSCA paper ran it: one Transformer layer over 600 sampled tokens."""
+
+    def __init__(self, shape: TokenShape, bins: int) -> None:
+        super().__init__()
+        self.positions = shape.positions
+        self.embedding = nn.Sequential(nn.Linear(shape.width, 384), nn.LayerNorm(384), nn.ReLU(inplace=True))
+        self.encoder = EncoderLayer(384, heads=8, dropout=0.6)
+        self.gate = GatedAttentionPool(384, 384)
+        self.head = Head(nn.Linear(384, bins))
+        xavier_init(self)
+
+    def forward(self, bag: Bag) -> Tensor:
+        return self.forward_many([bag])[0]
+
+    def forward_many(self, bags: Sequence[Bag]) -> Tensor:
+        tokens, grids = zip(*map(self.sample, bags), strict=True)
+        packing = Packing([len(own) for own in tokens], tokens[0].device)
+        embedded = self.embedding(pack(tokens))
+        if self.positions:
+            embedded = embedded + position_code(pack(grids), 384).to(embedded.dtype)
+        return self.head(self.gate(self.encoder(embedded, packing), packing)[0])
+
+    def sample(self, bag: Bag) -> tuple[Tensor, Tensor | None]:
+        """Tokens and their grid positions: drawn afresh in training, and always the same ones in evaluation."""
+        tokens = instances.tokens(bag)
+        generator = None if self.training else torch.Generator().manual_seed(0)
+        chosen = send(torch.randperm(len(tokens), generator=generator)[:SAMPLE].sort().values, tokens.device)
+        if not self.positions:
+            return tokens[chosen], None
+        x, y = instances.places(bag, bag.grid)[chosen].unbind(1)
+        slide = instances.inherited(bag, bag.slide)[chosen]
+        rows = _ranks((slide << 32) + y)
+        first_row = torch.where(slide[:, None] == slide, rows, SAMPLE).amin(1)
+        return tokens[chosen], torch.stack([_ranks(x), rows - first_row], 1)
+
+
+class HIPT(SurvivalModel):
+    """The slide-level aggregator of Chen et al., 2022. A region's token is the mean of its high ones, if it has any."""
+
+    def __init__(self, shape: TokenShape, bins: int) -> None:
+        super().__init__()
+        self.embedding = dense(shape.width, 192)
+        self.encoders = nn.ModuleList(EncoderLayer(192, heads=3, dropout=0.25) for _ in range(2))
+        self.gate = GatedAttentionPool(192, 192)
+        self.head = Head(dense(192, 192), nn.Linear(192, bins))
+
+    def forward(self, bag: Bag) -> Tensor:
+        return self.forward_many([bag])[0]
+
+    def forward_many(self, bags: Sequence[Bag]) -> Tensor:
+        return self.head(self._pool(bags)[0])
+
+    def attention(self, bag: Bag) -> Attention:
+        return Attention(self._pool([bag])[1][0])
+
+    def _pool(self, bags: Sequence[Bag]) -> tuple[Tensor, Tensor]:
+        packing = Packing([len(bag) for bag in bags], bags[0].low.device)
+        regions = self.embedding(pack([_region_tokens(bag) for bag in bags]))
+        for encoder in self.encoders:
+            regions = encoder(regions, packing)
+        return self.gate(regions, packing)
+
+
+def _region_tokens(bag: Bag) -> Tensor:
+    if bag.high is None:
+        return bag.low
+    if bag.high_mask is None:
+        return bag.high.mean(1)
+    count = bag.high_mask.sum(1, keepdim=True)
+    return torch.where(count > 0, (bag.high * bag.high_mask[..., None]).sum(1) / count.clamp_min(1), bag.low)
