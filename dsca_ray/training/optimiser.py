@@ -15,7 +15,7 @@ class FlatAdam:
     def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
         self._settings = settings
         # Matrices first: biases and norms are not decayed.
-        self._parameters = sorted(model.parameters(), key=lambda parameter: parameter.ndim < 2)
+        self._parameters = sorted((one for one in model.parameters() if one.requires_grad), key=lambda p: p.ndim < 2)
         sizes = [-(-parameter.numel() // 64) * 64 for parameter in self._parameters]  # GPU kernels want alignment
         self._decayed = sum(size for size, one in zip(sizes, self._parameters, strict=True) if one.ndim >= 2)
         self.weights, self.gradient, mean, square = (self._parameters[0].new_zeros(sum(sizes)) for _ in range(4))
