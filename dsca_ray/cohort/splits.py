@@ -1,0 +1,165 @@
+"""Cross-validation folds by patient: generated, or given and checked."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from dsca_ray.cohort.cohort import Cohort, Fold
+from dsca_ray.cohort.covariates import UNKNOWN_SITE
+from dsca_ray.cohort.exclusions import Exclusion, exclusion_table
+from dsca_ray.cohort.ids import named_slide, patient_id
+from dsca_ray.cohort.split_files import PARTS, Splits, read_splits
+from dsca_ray.config.cohort import SplitSettings
+from dsca_ray.errors import InputError
+from dsca_ray.tables import some
+
+Parts = dict[str, set[str]]
+
+
+def make_folds(cohort: Cohort, settings: SplitSettings, seed: int) -> tuple[Cohort, list[Fold]]:
+    """The folds, and the cohort less the patients that given splits leave out."""
+    if settings.file and settings.by_site:
+        raise InputError("Both splits.file and splits.by_site are set. Keep one: given splits are used as they are.")
+    if settings.file:
+        cohort, parts, how = _given(cohort, settings.file)
+    else:
+        tested_in = (_by_site if settings.by_site else _by_patient)(_enough(cohort, settings), settings.folds, seed)
+        ids = cohort.patients.index
+        parts = {
+            k: {"test": set(ids[tested_in == k]), "train": set(ids[tested_in != k])} for k in range(settings.folds)
+        }
+        how = f"by {'site' if settings.by_site else 'patient'}, stratified by event, seed {seed}"
+    folds = [_fold(index, one, cohort.patients["event"], settings, seed) for index, one in sorted(parts.items())]
+    return replace(cohort, reading=f"{cohort.reading}\n{'Folds:':<12}{len(folds)}, {how}"), folds
+
+
+def _enough(cohort: Cohort, settings: SplitSettings) -> pd.DataFrame:
+    patients, events = len(cohort.patients), int(cohort.patients["event"].sum())
+    if events < max(settings.folds, 4):
+        remedy = f"Set splits.folds={events} or fewer" if events >= 4 else "A study needs at least 4 events"
+        raise InputError(
+            f"{patients:,} patients with {events} events are too few for {settings.folds} folds: each fold needs an "
+            f"event to test on, and more to train and validate on. {remedy}; check also which value means an event."
+        )
+    return cohort.patients
+
+
+def _shuffled(events: pd.Series, *seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ids with and without an event, in an order that depends on the seed and not on the table's."""
+    random = np.random.default_rng(seed)
+    events = events.sort_index()
+    return random.permutation(events.index[events].to_numpy()), random.permutation(events.index[~events].to_numpy())
+
+
+def _by_patient(patients: pd.DataFrame, folds: int, seed: int) -> np.ndarray:
+    order = np.concatenate(_shuffled(patients["event"], seed))
+    return pd.Series(np.arange(len(order)) % folds, order)[patients.index].to_numpy()
+
+
+def _by_site(patients: pd.DataFrame, folds: int, seed: int) -> np.ndarray:
+    if "site" not in patients:
+        raise InputError("splits.by_site needs each patient's site. Set cohort.site_column.")
+    if (unknown := patients.index[patients["site"] == UNKNOWN_SITE]).any():
+        raise InputError(f"splits.by_site needs each patient's site, and {some(unknown)} have none. Fill them in.")
+    sites = patients.groupby("site")["event"].agg(events="sum", patients="size")
+    if (with_events := int((sites["events"] > 0).sum())) < folds:
+        raise InputError(
+            f"Only {with_events} sites have events, too few to hold out whole sites in {folds} folds. "
+            "Lower splits.folds, or turn splits.by_site off."
+        )
+    # Largest first, each to the emptiest fold: unlike scikit-learn's grouped folds, every fold is sure of an event.
+    sites = sites.sample(frac=1, random_state=seed).sort_values("events", ascending=False, kind="stable")
+    held, fold_of = np.zeros((folds, 2)), {}
+    for site, counts in zip(sites.index, sites.to_numpy() / sites.to_numpy().sum(axis=0), strict=True):
+        fold_of[site] = int(np.argmin(held @ counts))
+        held[fold_of[site]] += counts
+    return patients["site"].map(fold_of).to_numpy()
+
+
+def _fold(index: int, parts: Parts, events: pd.Series, settings: SplitSettings, seed: int) -> Fold:
+    train, val = parts["train"], parts.get("val", set())
+    if not val:
+        # Only the training patients' outcomes are looked at. One event, at least, goes to each side.
+        for ids, least in zip(_shuffled(events[sorted(train)], seed, index + 1), (1, 0), strict=True):
+            val = val | set(ids[: min(max(round(len(ids) * settings.val_fraction), least), len(ids) - 1)])
+        train = train - val
+    if not val or not events[sorted(train)].any():
+        raise InputError(
+            f"{settings.file or 'The cohort'}: fold {index} is too small, with {len(train)} training patients "
+            f"({events[sorted(train)].sum()} events) and {len(val)} for validation. Use other splits or more patients."
+        )
+    return Fold(index, *(tuple(sorted(ids)) for ids in (train, val, parts["test"])))
+
+
+def _resolver(cohort: Cohort, splits: Splits) -> Callable[[str], str]:
+    """Splits name either patients or, as CLAM's do, slides."""
+    left_out = cohort.exclusions[(cohort.exclusions["patient_id"] != "") & (cohort.exclusions["slide_id"] != "")]
+    owners = dict(zip(left_out["slide_id"], left_out["patient_id"], strict=True))
+    owners |= {slide: patient for patient, slides in cohort.slides.items() for slide in slides}
+    ids = {one for parts in splits.values() for members in parts.values() for one in members}
+    as_patients = {one: patient_id(one) for one in ids}
+    as_slides = {one: owners.get(one) or owners.get(named_slide(one)) or as_patients[one] for one in ids}
+    patients = {*cohort.slides, *cohort.exclusions["patient_id"]}
+    by_slide = sum(one in owners or named_slide(one) in owners for one in ids)
+    return (as_slides if by_slide > sum(one in patients for one in as_patients.values()) else as_patients).__getitem__
+
+
+def _check_apart(path: str, parts: dict[int, Parts]) -> None:
+    tested: dict[str, int] = {}
+    for index, own in parts.items():
+        for first, second in (("train", "val"), ("train", "test"), ("val", "test")):
+            if both := own[first] & own[second]:
+                raise InputError(
+                    f"{path}: fold {index} has {some(sorted(both))} in both {first} and {second}. "
+                    "A patient, with all their slides, belongs to one part: correct the splits."
+                )
+        if again := sorted(own["test"] & tested.keys()):
+            raise InputError(
+                f"{path}: patient {again[0]} is tested in folds {tested[again[0]]} and {index}, so out-of-fold "
+                "figures would count them twice. Use splits whose test parts do not overlap, or one split alone."
+            )
+        tested |= dict.fromkeys(own["test"], index)
+
+
+def _given(cohort: Cohort, path: str) -> tuple[Cohort, dict[int, Parts], str]:
+    splits, how = read_splits(path), f"from {path}"
+    patient_of = _resolver(cohort, splits)
+    parts = {k: {part: set(map(patient_of, own.get(part, ()))) for part in PARTS} for k, own in splits.items()}
+    if not any(own["test"] for own in parts.values()):
+        parts = {k: {"train": own["train"], "val": set(), "test": own["val"]} for k, own in parts.items()}
+        how += "; with no test parts, `val` is tested on"
+    _check_apart(path, parts)
+
+    usable = set(cohort.patients.index)
+    named = {patient for own in parts.values() for members in own.values() for patient in members}
+    if not named & usable:
+        raise InputError(
+            f"{path} names none of the cohort's patients: it has {some(sorted(named), 3)}, and the cohort has "
+            f"{some(sorted(usable), 3)}. Give this cohort's splits, with ids spelled as in the clinical table."
+        )
+    parts = {k: {part: members & usable for part, members in own.items()} for k, own in parts.items()}
+    for index, own in parts.items():
+        if empty := [part for part in ("train", "test") if not own[part]]:
+            raise InputError(f"{path}: fold {index} has no usable patient in `{empty[0]}`. Correct the splits.")
+    if not all(own["val"] for own in parts.values()):
+        how += "; validation patients are drawn from `train`"
+
+    unnamed, unknown = usable - named, named - usable - set(cohort.exclusions["patient_id"])
+    exclusions = [Exclusion(patient, "", "patient is in none of the given splits") for patient in unnamed]
+    exclusions += [Exclusion(one, "", "id in the given splits is not in the table") for one in unknown]
+    patients = cohort.patients.drop(index=list(unnamed))
+    if exclusions:
+        how += (
+            f"; {len(unnamed):,} patients in no split and {len(unknown):,} unknown ids are left out, "
+            f"leaving {len(patients):,} patients and {patients['event'].sum():,} events"
+        )
+    smaller = replace(
+        cohort,
+        patients=patients,
+        covariates=cohort.covariates.loc[patients.index],
+        slides={patient: cohort.slides[patient] for patient in patients.index},
+        exclusions=exclusion_table([*cohort.exclusions.itertuples(index=False, name=None), *exclusions]),
+    )
+    return smaller, parts, how

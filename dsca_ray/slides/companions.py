@@ -1,0 +1,79 @@
+"""Slides that are several files: MRXS, Hamamatsu VMS and DICOM."""
+
+import bisect
+import re
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from dsca_ray import storage
+from dsca_ray.cohort.ids import file_id
+from dsca_ray.slides.source import SlideSource
+from dsca_ray.storage import FileInfo
+
+SEVERAL_FILES = (".mrxs", ".vms", ".vmu", ".dcm")
+
+_SERIES_TAG = 0x0020000E
+_MAX_INDEX_BYTES = 1 << 20
+
+
+def is_dicom(path: str) -> bool:
+    return path.lower().endswith(".dcm")
+
+
+def below(folder: str, listing: Sequence[FileInfo]) -> Sequence[FileInfo]:
+    """The files under `folder`, out of a listing in order of path."""
+    start, stop = (bisect.bisect_left(listing, folder + after, key=lambda file: file.path) for after in "/0")
+    return listing[start:stop]
+
+
+def companions(file: FileInfo, listing: Sequence[FileInfo]) -> Sequence[FileInfo]:
+    """The other files of an MRXS or VMS slide."""
+    name = file.path.lower()
+    if name.endswith(".mrxs"):
+        return below(file.path[: -len(".mrxs")], listing)
+    if not name.endswith((".vms", ".vmu")) or file.size > _MAX_INDEX_BYTES:
+        return ()
+    try:
+        index = storage.read_bytes(file.path).decode(errors="replace")
+    except OSError:  # it will fail when it is opened
+        return ()
+    named = {storage.join(storage.parent(file.path), value.strip()) for value in re.findall(r"=(.+)", index)}
+    places = (bisect.bisect_left(listing, path, key=lambda one: one.path) for path in sorted(named - {file.path}))
+    return [*dict.fromkeys(one for place in places for one in listing[place : place + 1] if one.path in named)]
+
+
+def _series(file: FileInfo) -> str:
+    """The series UID from the start of the header; "" if it cannot be read."""
+    from pydicom.filereader import read_partial
+
+    try:
+        with storage.open_read(file.path) as stream:
+            header = read_partial(stream, lambda tag, *_: tag > _SERIES_TAG)  # type: ignore[arg-type]
+        return str(header.SeriesInstanceUID)
+    except Exception:  # a damaged file raises all sorts, and will fail when it is opened
+        return ""
+
+
+def dicom_slides(files: Iterable[FileInfo], root: str) -> list[SlideSource]:
+    """One slide a series. It is named after its folder, unless it shares that with other series."""
+    files = list(files)
+    folders: dict[str, dict[str, list[FileInfo]]] = {}
+    with ThreadPoolExecutor(32 if storage.is_remote(root) else 1) as pool:
+        for file, uid in zip(files, pool.map(_series, files), strict=True):
+            folders.setdefault(storage.parent(file.path), {}).setdefault(uid, []).append(file)
+    slides = []
+    for folder, series in folders.items():
+        unreadable = series.pop("", [])
+        if len(series) > 1:
+            series |= {file.path: [file] for file in unreadable}
+        else:
+            series = {"": [*next(iter(series.values()), []), *unreadable]}
+        for uid, own in series.items():
+            # The largest file is the full resolution, never a label.
+            own = sorted(own, key=lambda file: (file in unreadable, -file.size, file.path))
+            if len(own) == 1 and (uid or folder == root):
+                name = storage.name(own[0].path)
+            else:
+                name = uid or storage.name(folder)
+            slides.append(SlideSource(file_id(name), own[0].path, tuple(own)))
+    return slides

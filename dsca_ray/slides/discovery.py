@@ -1,0 +1,144 @@
+"""A slide, a folder, an s3:// prefix or a manifest to a list of slides. No image is opened."""
+
+import posixpath
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache
+
+from dsca_ray import storage
+from dsca_ray.cohort.ids import SLIDE_SUFFIXES, check_slide_ids, file_id
+from dsca_ray.errors import InputError
+from dsca_ray.progress import say
+from dsca_ray.slides.companions import SEVERAL_FILES, companions, dicom_slides, is_dicom
+from dsca_ray.slides.manifest import ManifestRow, read_manifest
+from dsca_ray.slides.source import SlideSource
+from dsca_ray.storage import FileInfo
+from dsca_ray.tables import TABLE_SUFFIXES, some
+
+_MASK_SUFFIXES = (".geojson", ".json", ".png", ".tiff", ".tif", ".jpg", ".jpeg", ".bmp")
+_MASK_ENDINGS = ("_mask_use", "_mask", "-mask", ".mask")  # the first is HistoQC's
+_UNFINISHED_DOWNLOAD = ".partial"  # gdc-client's
+_WORTH_A_LISTING = 50  # remote slides of a manifest
+
+
+def find_slides(location: str, *, mpp: float | None = None, masks: str | None = None) -> list[SlideSource]:
+    """The slides in order of id. One that is missing or damaged is listed too, to fail alone when it is opened.
+
+    `mpp` and the folder `masks` apply to the slides for which a manifest gives none.
+    """
+    location, masks = storage.absolute(location), storage.absolute(masks) if masks else None
+    if storage.is_dir(location):
+        slides = _in_folder(location, masks)
+    elif not storage.exists(location):
+        raise InputError(f"{location}: no such slide, folder or manifest. Check the path.")
+    else:
+        listed = location.lower().endswith(TABLE_SUFFIXES)
+        slides = _listed(read_manifest(location) if listed else [ManifestRow(location)])
+    check_slide_ids((slide.slide_id, slide.path) for slide in slides)
+    if masks:
+        slides = _with_masks(slides, masks)
+    if mpp:
+        slides = [replace(slide, mpp=slide.mpp or mpp) for slide in slides]
+    return sorted(slides, key=lambda slide: slide.slide_id)
+
+
+def visible_files(folder: str) -> list[FileInfo]:
+    """All files below `folder` but the hidden ones, such as macOS's `._` copies and `.Trash`."""
+    files = storage.list_files(folder)
+    return [file for file in files if "/." not in file.path[len(folder) :] and "/$RECYCLE.BIN/" not in file.path]
+
+
+def _source(file: FileInfo, listing: Sequence[FileInfo] = ()) -> SlideSource:
+    return SlideSource(file_id(storage.name(file.path)), file.path, (file, *companions(file, listing)))
+
+
+def _absent(path: str) -> FileInfo:
+    return FileInfo(path, 0, "")
+
+
+def _in_folder(folder: str, masks: str | None) -> list[SlideSource]:
+    listing = visible_files(folder)
+    if masks and masks.startswith(f"{folder}/"):
+        listing = [file for file in listing if not file.path.startswith(f"{masks}/")]
+    files = {
+        path: _absent(path) for file in listing if (path := file.path.removesuffix(_UNFINISHED_DOWNLOAD)) != file.path
+    }
+    files |= {file.path: file for file in listing}
+    images = [file for path, file in files.items() if path.lower().endswith(SLIDE_SUFFIXES)]
+    slides = [_source(file, listing) for file in images if not is_dicom(file.path)]
+    slides += dicom_slides((file for file in images if is_dicom(file.path)), folder)
+    if not slides:
+        found = f"only {some((storage.name(file.path) for file in listing), 3)}" if listing else "nothing"
+        raise InputError(
+            f"{folder} holds no slides, {found}. Give a folder with .svs, .ndpi, .mrxs, .tif or .dcm files, "
+            "or list the slides in a manifest."
+        )
+    return slides
+
+
+def _file_lookup(paths: list[str]) -> Callable[[str], FileInfo | None]:
+    """Many remote slides take one listing a bucket, not one request each."""
+    buckets: dict[str, list[str]] = {}
+    for path in filter(storage.is_remote, paths):
+        buckets.setdefault(path.split("/")[2], []).append(storage.parent(path).removeprefix("s3://"))
+    prefixes = tuple(f"s3://{posixpath.commonpath(own)}/" for own in buckets.values() if len(own) >= _WORTH_A_LISTING)
+    listed = {file.path: file for prefix in prefixes for file in storage.list_files(prefix.rstrip("/"))}
+
+    def lookup(path: str) -> FileInfo | None:
+        if path.startswith(prefixes):
+            return listed.get(path)
+        try:
+            return None if storage.is_dir(path) else storage.info(path)
+        except OSError:
+            return None
+
+    return lookup
+
+
+def _listed(rows: list[ManifestRow]) -> list[SlideSource]:
+    lookup, listing = _file_lookup([row.path for row in rows]), cache(visible_files)
+
+    @cache
+    def series(folder: str) -> dict[str, SlideSource]:
+        files = [file for file in listing(folder) if is_dicom(file.path) and storage.parent(file.path) == folder]
+        return {file.path: slide for slide in dicom_slides(files, folder) for file in slide.files}
+
+    def source(path: str) -> SlideSource:
+        if (file := lookup(path)) is None:
+            inside = set() if path.lower().endswith(SLIDE_SUFFIXES) else set(series(path).values())
+            if len(inside) == 1:  # a DICOM slide's folder
+                return replace(inside.pop(), slide_id=file_id(storage.name(path)))
+            return _source(_absent(path))
+        if is_dicom(path):
+            return series(storage.parent(path)).get(path) or _source(file)
+        if path.lower().endswith(".mrxs"):
+            return _source(file, listing(path[: -len(".mrxs")]))
+        return _source(file, listing(storage.parent(path)) if path.lower().endswith(SEVERAL_FILES) else ())
+
+    slides, seen = [], dict[str, ManifestRow]()
+    for row in dict.fromkeys(rows):  # a row that is repeated exactly says nothing new
+        slide = source(row.path)
+        if (first := seen.setdefault(slide.path, row)) is not row:
+            if replace(first, path=row.path) == row:  # another file of the same DICOM series
+                continue
+            raise InputError(f"{row.path} is in the manifest twice, with different details. Keep one of the rows.")
+        slide_id = file_id(row.slide_id) if row.slide_id else slide.slide_id
+        slides.append(replace(slide, slide_id=slide_id, mpp=row.mpp, mask=row.mask, patient_id=row.patient_id))
+    return slides
+
+
+def _with_masks(slides: list[SlideSource], folder: str) -> list[SlideSource]:
+    ids, images = {slide.slide_id for slide in slides}, {slide.path for slide in slides}
+    masks: dict[str, str] = {}
+    for file in visible_files(folder):
+        if file.path.lower().endswith(_MASK_SUFFIXES) and file.path not in images:
+            stem = file_id(storage.name(file.path), _MASK_SUFFIXES)
+            slide_id = stem if stem in ids else file_id(file_id(stem, _MASK_ENDINGS))
+            if slide_id in ids and masks.setdefault(slide_id, file.path) != file.path:
+                raise InputError(f"{masks[slide_id]} and {file.path} are both masks of slide {slide_id}. Keep one.")
+    if not masks:
+        raise InputError(f"{folder} holds no mask for any slide. Name them like {min(ids)}.png or {min(ids)}.geojson.")
+    slides = [replace(slide, mask=slide.mask or masks.get(slide.slide_id)) for slide in slides]
+    if bare := [slide.slide_id for slide in slides if not slide.mask]:
+        say(f"{len(bare):,} slides have no mask in {folder}, so their tissue is detected: {some(bare, 3)}.")
+    return slides

@@ -1,0 +1,221 @@
+"""Tables as people save them, read as text: any separator, titles above the header, workbooks, Parquet, archives."""
+
+import csv
+import datetime
+import gzip
+import io
+import itertools
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+from python_calamine import CalamineError, CalamineWorkbook
+
+from dsca_ray import storage
+from dsca_ray.errors import InputError
+
+MAX_BYTES = 500_000_000  # also after unpacking
+MAX_ROWS = 1_000_000
+MAX_CELLS = 50_000_000
+
+_TEXT = (".csv", ".tsv", ".txt", ".tab")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_PARQUET = (".parquet", ".pq")
+TABLE_SUFFIXES = (*_TEXT, *_WORKBOOKS, *_PARQUET, ".zip", ".gz")
+
+_SEPARATORS = ",\t;|"
+_HEADER_WITHIN = 50
+_WIDE = 1000  # columns; of a wider table, such as one with gene expression, only the known ones are kept
+
+Row = Sequence[str]
+
+
+def column_key(name: str) -> str:
+    """A column's name without its case and punctuation: `OS.time` and `OS Time` are both `os_time`."""
+    return "_".join(re.findall(r"[^\W_]+", name.casefold()))
+
+
+def read_table(path: str, known: Container[str] = (), *, sheet: str | None = None) -> pd.DataFrame:
+    """Stripped text, indexed by the file's own row numbers. Blank rows and unnamed columns are left out.
+
+    `known` holds the keys of the columns that the caller can use; they tell the header from titles above it.
+    `attrs` has the `separator` of a text file, or the `sheet` of a workbook with several.
+    """
+    if not storage.exists(path) or storage.is_dir(path):
+        raise InputError(f"{path}: no such table. Give a CSV, TSV, xlsx or Parquet file.")
+    _check_size(path, storage.info(path).size)
+    try:
+        name, data = _unpacked(path)
+        if name.endswith(_WORKBOOKS):
+            return _from_workbook(path, data, known, sheet)
+        if name.endswith(_PARQUET):
+            return _from_parquet(path, data, known)
+        return _from_text(path, data.decode("utf-8-sig"), known)
+    except UnicodeDecodeError:
+        raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8" or as .xlsx.') from None
+    except (OSError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError, CalamineError, pa.ArrowException) as error:
+        raise InputError(f"{path} cannot be read ({error}). Save or download it again, with no password.") from None
+
+
+def find_column(table: pd.DataFrame, path: str, keys: Iterable[str]) -> str | None:
+    """The column that has the earliest of `keys`. Two different columns under that name are refused."""
+    named: dict[str, list[str]] = {}
+    for column in table.columns:
+        named.setdefault(column_key(column), []).append(column)
+    columns = next((named[key] for key in keys if key in named), None)
+    if columns and not all(table[other].equals(table[columns[0]]) for other in columns[1:]):
+        raise InputError(f"{path} has different columns named `{columns[0].strip()}`. Rename or remove all but one.")
+    return columns[0] if columns else None
+
+
+def some(values: Iterable[object], limit: int = 5) -> str:
+    """The first few values, for a message."""
+    texts = [f"`{value!s:.80}`" for value in itertools.islice(values, limit + 1)]
+    return ", ".join(texts[:limit]) + (" and more" if len(texts) > limit else "")
+
+
+def _check_size(path: str, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    if size > MAX_BYTES or rows > MAX_ROWS or rows * columns > MAX_CELLS:
+        raise InputError(
+            f"{path} is too large: a table has at most {MAX_BYTES // 10**6} MB unpacked, {MAX_ROWS:,} rows and "
+            f"{MAX_CELLS:,} cells. Keep only the rows and columns that the study needs."
+        )
+
+
+def _unpacked(path: str) -> tuple[str, bytes]:
+    name, data = path.lower(), storage.read_bytes(path)
+    if name.endswith(".gz"):
+        name, data = name.removesuffix(".gz"), gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_BYTES + 1)
+        _check_size(path, len(data))
+    if name.endswith(".tar"):
+        raise InputError(f"{path} is an archive of several files. Unpack it and give the table, such as clinical.tsv.")
+    if name.endswith(".zip"):
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        names = [one for one in archive.namelist() if one.lower().endswith(TABLE_SUFFIXES) and "/._" not in f"/{one}"]
+        if len(names) != 1:
+            raise InputError(f"{path} holds {len(names)} tables ({some(names)}). Unpack it and give the one to read.")
+        _check_size(path, archive.getinfo(names[0]).file_size)
+        name, data = names[0].lower(), archive.read(names[0])
+    if name.endswith(_WORKBOOKS) and zipfile.is_zipfile(io.BytesIO(data)):
+        _check_size(path, sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist()))
+    return name, data
+
+
+def _header(rows: Iterable[Row], known: Container[str]) -> tuple[tuple[int, ...], int]:
+    """How much the best of the first rows looks like a header, and its position."""
+
+    def likeness(row: Row) -> tuple[int, ...]:
+        hits = len({key for key in map(column_key, row) if key in known})
+        comment = bool(row) and row[0].startswith("#")  # cBioPortal describes its columns in those
+        return (hits > 1 and not comment, hits if hits > 1 else 0, not comment and hits > 0, sum(map(bool, row)))
+
+    scores = [likeness(row) for row in itertools.islice(rows, _HEADER_WITHIN)] or [()]
+    # Of rows that name as many known columns, the first: a row of data may have more cells filled than the header.
+    best = max(scores, key=lambda score: score[:3] if any(score[:3]) else score)
+    return best, scores.index(best)
+
+
+def _from_text(path: str, text: str, known: Container[str]) -> pd.DataFrame:
+    text = text.replace("\0", "")  # fixed-width exports pad with it
+    _check_size(path, rows=text.count("\n"))
+    lines = io.StringIO(text, newline="").readlines()
+
+    def header(separator: str) -> tuple[tuple[int, ...], int]:
+        # Line by line, so that a stray quote in a title does not swallow the header.
+        rows = (next(csv.reader([line], delimiter=separator, skipinitialspace=True), []) for line in lines)
+        return _header(rows, known)
+
+    def numbered(separator: str, start: int) -> Iterator[tuple[int, Row]]:
+        reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+        number = start + 1
+        try:
+            for row in reader:
+                yield number, row
+                number = start + reader.line_num + 1
+        except csv.Error as error:
+            raise InputError(f"{path}, row {number}: {error}. Check the quotation marks in that row.") from None
+
+    try:
+        headers = {separator: header(separator) for separator in _SEPARATORS}
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table ({error}). Give a CSV, TSV, xlsx or Parquet file.") from None
+    separator = max(headers, key=lambda one: headers[one][0])
+    table = _frame(path, numbered(separator, headers[separator][1]), known)
+    table.attrs["separator"] = separator
+    return table
+
+
+def _text(value: Any) -> str:
+    if value is None or value != value:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))  # workbooks have no integers
+    if isinstance(value, datetime.datetime):
+        return value.date().isoformat()
+    return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _from_workbook(path: str, data: bytes, known: Container[str], sheet: str | None) -> pd.DataFrame:
+    book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+    if sheet is not None and sheet not in book.sheet_names:
+        raise InputError(f"{path} has no sheet `{sheet}`. Choose one of {some(book.sheet_names, 20)}.")
+    chosen: tuple[tuple[int, ...], int, str, list[Row]] = ((), 0, "", [])
+    for name in [sheet] if sheet is not None else book.sheet_names:
+        page = book.get_sheet_by_name(name)
+        _check_size(path, rows=page.total_height, columns=page.total_width)
+        rows: list[Row] = [list(map(_text, row)) for row in page.to_python(skip_empty_area=False)]
+        score, start = _header(rows, known)
+        if score[:3] > chosen[0][:3]:
+            chosen = (score, start, name, rows)
+        if score and score[1] >= 3:
+            break
+    _, start, name, rows = chosen
+    table = _frame(path, enumerate(rows[start:], start + 1), known)
+    if len(book.sheet_names) > 1:
+        table.attrs["sheet"] = name
+    return table
+
+
+def _from_parquet(path: str, data: bytes, known: Container[str]) -> pd.DataFrame:
+    file = pq.ParquetFile(io.BytesIO(data))
+    names = [name for _, name in _kept(file.schema_arrow.names, known)]
+    _check_size(path, rows=file.metadata.num_rows, columns=len(names))
+    columns = file.read(names)
+    rows = zip(*(map(_text, column.to_pylist()) for column in columns), strict=True)
+    return _frame(path, enumerate(itertools.chain([columns.column_names], rows)), known)
+
+
+def _kept(header: Row, known: Container[str]) -> list[tuple[int, str]]:
+    keys = enumerate(map(column_key, header))
+    return [(place, header[place]) for place, key in keys if key and (len(header) <= _WIDE or key in known)]
+
+
+def _frame(path: str, rows: Iterator[tuple[int, Row]], known: Container[str]) -> pd.DataFrame:
+    _, header = next(rows, (0, ()))
+    kept = _kept(header, known)
+    cells: dict[int, list[str]] = {}
+    for number, row in rows:
+        if any(cell.strip() for cell in row[len(header) :]):
+            raise InputError(
+                f"{path}, row {number} has {len(row)} cells but the header has {len(header)}. "
+                "Name every column, and put quotation marks around values that hold the separator."
+            )
+        padded = [*row, *[""] * (len(header) - len(row))]
+        if any(values := [sys.intern(padded[place].strip()) for place, _ in kept]):
+            cells[number] = values
+            _check_size(path, rows=len(cells), columns=len(kept))
+    if not cells:
+        raise InputError(f"{path} has no rows of data under a header. Check that this is the right file.")
+    columns: dict[str, None] = {}
+    for _, name in kept:
+        name = " ".join(name.split())
+        while name in columns:  # a repeated name keeps its key, so that `find_column` sees both
+            name += " "
+        columns[name] = None
+    return pd.DataFrame(list(cells.values()), index=list(cells), columns=list(columns), dtype=object)
