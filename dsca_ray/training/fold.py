@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dsca_ray import storage
-from dsca_ray.errors import DscaError
+from dsca_ray.errors import Diverged
 from dsca_ray.models.interface import Bag
 from dsca_ray.models.registry import build_model
 from dsca_ray.survival.bins import risk
@@ -92,7 +92,7 @@ class _Training:
         train_loss = self.learner.train(steps)
         val_loss, val_c_index = self._scores(self.learner.logits(job.fold.val, job.model.bins, self.learner.dtype))
         if not math.isfinite(train_loss + val_loss):
-            raise DscaError(
+            raise Diverged(
                 f"Fold {job.fold.index} of `{job.model.name}` diverged in epoch {len(self.history) + 1}: its loss is "
                 f"not finite. Lower train.learning_rate from {job.train.learning_rate:g}."
             )
