@@ -10,11 +10,12 @@ from torch.nn import functional
 from dsca_ray.config.model import ModelSettings
 from dsca_ray.models.dsca_variants import Design, design_for
 from dsca_ray.models.interface import Attention, Bag, SurvivalModel, TokenShape
-from dsca_ray.models.layers import EncoderLayer, GatedAttentionPool, at_least_float32, position_code, xavier_init
+from dsca_ray.models.layers import EncoderLayer, GatedAttentionPool, position_code, xavier_init
 from dsca_ray.models.packing import Packing, pack
 from dsca_ray.models.square_pooling import CrossAttentionPool, GatedPool, MeanPool
 
 _KERNEL = 5
+_ROW_MULTIPLE = 32
 
 
 class LowEmbedding(nn.Module):
@@ -72,7 +73,7 @@ class DSCA(SurvivalModel):
         return self.forward_many([bag])[0]
 
     def forward_many(self, bags: Sequence[Bag]) -> Tensor:
-        return self.run(bags)[0]
+        return self.run([*bags, *_filler(bags)])[0][: len(bags)]
 
     def attention(self, bag: Bag) -> Attention:
         _, regions, patches = self.run([bag])
@@ -98,7 +99,16 @@ class DSCA(SurvivalModel):
             fused = torch.cat(encoded, 1) if self.design.fusion == "concat" else encoded[0] + encoded[1]
         pooled, region_weights = self.gate(fused, packing)
         with torch.autocast(low.device.type, enabled=False):
-            return self.head(at_least_float32(pooled)), region_weights, patch_weights
+            return self.head(pooled), region_weights, patch_weights
+
+
+def _filler(bags: Sequence[Bag]) -> list[Bag]:
+    """A blank bag that rounds up the pack's rows: in bfloat16 a CPU compiles and keeps kernels for every new size."""
+    first, rows = bags[0], -sum(map(len, bags)) % _ROW_MULTIPLE
+    if not rows or not first.low.is_cpu or first.low.dtype != torch.bfloat16:
+        return []
+    used = {name: values for name in ("low", "slide", "high", "grid") if (values := getattr(first, name)) is not None}
+    return [Bag(**{name: values.new_zeros(rows, *values.shape[1:]) for name, values in used.items()})]
 
 
 def _present(bags: Sequence[Bag]) -> Tensor | None:

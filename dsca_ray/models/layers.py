@@ -29,8 +29,12 @@ class GatedAttentionPool(nn.Module):
     def forward(self, tokens: Tensor, packing: Packing | None = None) -> tuple[Tensor, Tensor]:
         """The pooled token [width] and the weights [rows]; with a packing, [patients, width] and [patients, rows]."""
         scores = self.scores(tokens)
-        weights = (scores if packing is None else torch.where(packing.members, scores, -math.inf)).softmax(-1)
-        return weights.to(tokens.dtype) @ tokens, weights
+        if packing is None:
+            weights = scores.softmax(-1)
+            return weights.to(tokens.dtype) @ tokens, weights
+        weights = torch.where(packing.members, scores, -math.inf).softmax(-1)
+        with torch.autocast(tokens.device.type, enabled=False):
+            return weights @ at_least_float32(tokens), weights
 
 
 class EncoderLayer(nn.Module):
