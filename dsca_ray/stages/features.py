@@ -1,0 +1,86 @@
+"""Features from and to other tools' files."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from dsca_ray import storage
+from dsca_ray.config.load import ConfigSource, load_config
+from dsca_ray.features.exporting import export_from
+from dsca_ray.features.folders import find_sets
+from dsca_ray.features.importing import import_into
+from dsca_ray.features.sidecar import Sidecar
+from dsca_ray.features.source import FeatureSource
+from dsca_ray.stages.outputs import lasting
+from dsca_ray.storage import Location
+from dsca_ray.tokens.folder import SlideStatus, TokenFolder
+from dsca_ray.tokens.recipe import Recipe
+
+_MOST_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Transfer:
+    path: str
+    slides: list[SlideStatus]
+    recipe: Recipe | None  # None if no slide gave tokens
+
+    @property
+    def failed(self) -> list[SlideStatus]:
+        return [slide for slide in self.slides if slide.status == "failed"]
+
+    def summary(self) -> str:
+        lines = [f"{one.status}: {one.slide_id}: {one.reason}" for one in self.slides if one.status != "done"]
+        if len(lines) > _MOST_LISTED:
+            lines[_MOST_LISTED:] = [f"and {len(lines) - _MOST_LISTED:,} more"]
+        reasons = [one.reason for one in self.slides if one.status == "done" and one.reason]
+        notes = Counter(note.partition(":")[0] for reason in reasons for note in reason.split("; "))
+        lines += [f"In {count:,} slide(s), {note}; status.csv has the details." for note, count in notes.items()]
+        counts, regions = Counter(one.status for one in self.slides), sum(one.regions for one in self.slides)
+        lines.append(
+            f"{counts['done']:,} slides done, {counts['empty']} empty, {counts['failed']} failed; {regions:,} regions"
+        )
+        if recipe := self.recipe:
+            scales = f"two resolutions (λ = {recipe.ratio})" if recipe.ratio else "one resolution"
+            positions = "with positions" if recipe.positions else "no positions"
+            lines.append(
+                f"Tokens: {recipe.width} wide, {scales}, {positions}; {recipe.origin}, encoder {recipe.encoder}"
+            )
+        return "\n".join([*lines, f"Written to {self.path}"])
+
+
+def import_features(
+    features: Location,
+    out: Location | None = None,
+    *,
+    high: Location | None = None,
+    coords: Location | None = None,
+    high_coords: Location | None = None,
+    encoder: str | None = None,
+    nearest: bool = False,
+    mpp: float | None = None,
+    config: ConfigSource = None,
+) -> Transfer:
+    """Turn CLAM's, TRIDENT's, STAMP's or the DSCA authors' files, or bare .pt bags, into token tables.
+
+    `high` is a finer set to pair with `features`; `coords` and `high_coords` are CLAM's patches/ folders, if they are
+    kept elsewhere. A file that fails does not stop the rest.
+    """
+    settings = load_config(config, tokens=out, mpp=mpp)
+    folder, root = TokenFolder(lasting(settings.path("tokens"))), storage.absolute(features)
+    sets = find_sets(root, *(storage.absolute(path) if path else None for path in (high, coords, high_coords)))
+    slides = import_into(FeatureSource(*sets, Sidecar.read(root), encoder, settings.mpp, nearest), folder)
+    return Transfer(folder.path, slides, folder.recipe() if any(one.status == "done" for one in slides) else None)
+
+
+def export_features(
+    tokens: Location | None,
+    out: Location,
+    *,
+    format: str | None = None,
+    mpp: float | None = None,
+    config: ConfigSource = None,
+) -> Transfer:
+    """Write token tables as `clam`, `trident`, `stamp`, `dsca` or `pt` files; by default the first that holds them."""
+    settings = load_config(config, tokens=tokens, mpp=mpp)
+    folder, target = TokenFolder(settings.path("tokens")), lasting(storage.absolute(out))
+    return Transfer(target, export_from(folder, target, format, settings.mpp), folder.recipe())
