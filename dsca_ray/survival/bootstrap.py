@@ -1,7 +1,8 @@
 """Intervals from resampling patients. Every score meets the same resamples, so differences are paired."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,6 +48,14 @@ class Score:
             return Estimate(float(self.value), None, None)
         return Estimate(float(self.value), *np.percentile(defined, _PERCENTILES).tolist())
 
+    def described(self, reason: str) -> dict[str, Any]:
+        """The estimate for a JSON file, with `reason` if there is no value."""
+        return not_estimable(reason) if np.isnan(self.value) else asdict(self.estimate())
+
+
+def not_estimable(reason: str) -> dict[str, Any]:
+    return asdict(Estimate(None, None, None)) | {"reason": reason}
+
 
 class Bootstrap:
     """Resamples of patients. A patient who is tested in several folds or seeds is drawn for all of them at once."""
@@ -63,6 +72,9 @@ class Bootstrap:
     def counts(self, patient_ids: Iterable[str]) -> np.ndarray:
         """How often each of these patients is drawn, [patients, resamples]."""
         return self._counts[[self._patients.get_loc(patient) for patient in patient_ids]]
+
+    def missing(self) -> Score:
+        return Score(np.nan, np.full(self.resamples, np.nan))
 
     def fold_c(self, predictions: pd.DataFrame) -> list[Score]:
         """Harrell's C of each fold, in order. Columns: `patient_id`, `fold`, `time`, `event`, `risk`."""

@@ -22,7 +22,7 @@ def harrell_c(time: ArrayLike, event: ArrayLike, risk: ArrayLike) -> float | Non
 def weighted_c(
     time: ArrayLike, event: ArrayLike, risk: ArrayLike, counts: np.ndarray, event_weights: np.ndarray | None = None
 ) -> np.ndarray:
-    """C of many resamples at once, NaN where there is none. `counts` [patients, resamples] says how often each is drawn.
+    """C of many resamples at once, or NaN. `counts` [patients, resamples] says how often each patient is drawn.
 
     A pair weighs as much as the `event_weights` entry of its earlier patient, which gives Uno's C and the AUC.
     """

@@ -1,0 +1,111 @@
+"""A methods paragraph that says what a run really did."""
+
+from typing import Any
+
+from dsca_ray.config.study import Config
+from dsca_ray.config.train import TrainSettings
+from dsca_ray.report.wording import duration
+from dsca_ray.runs.model import ModelInfo
+from dsca_ray.survival.comparators import COMPONENTS, TOKEN_PENALTY
+from dsca_ray.survival.fitted_comparators import CLINICAL, COMBINED, RIDGE, SITE
+from dsca_ray.tokens.recipe import Recipe
+
+
+def study_methods(metrics: dict[str, Any], model: ModelInfo, config: Config, searched: bool) -> str:
+    """`searched`: each fold has the winner of its own search, and not the config's settings."""
+    splits = (
+        "Patients were split into training, validation and test sets as a given file prescribed"
+        if config.splits.file
+        else "Patients were split into folds stratified by event, with "
+        f"{config.splits.val_fraction:.0%} of each training part kept for validation"
+    )
+    sentences = [
+        _patients(metrics["cohort"]),
+        _tokens(model.recipe),
+        f"{splits} ({metrics['design']}, seed {config.seed}).",
+        f"The {model.name} model predicted a hazard for each time bin, with edges at quantiles of the fold's training "
+        "event times; risk was minus the mean of the predicted survival curve.",
+        "Each fold's settings were chosen by a search on its own validation patients."
+        if searched
+        else _training(config.train, config.model.bins),
+        "Concordance and AUC were computed within each test fold and averaged over folds. Risk groups were split at "
+        "the median out-of-fold risk.",
+        *_comparators(metrics, model),
+        _statistics(metrics, "each fold's training and validation patients"),
+    ]
+    return " ".join(sentences)
+
+
+def external_methods(metrics: dict[str, Any], model: ModelInfo, folds: list[int]) -> str:
+    used = f"the mean of its {len(folds)} folds' models" if len(folds) > 1 else f"the model of its fold {folds[0]}"
+    sentences = [
+        _patients(metrics["cohort"]),
+        _tokens(model.recipe),
+        f"Predictions were {used} from a study that trained {model.name} on {model.patients:,} patients with "
+        f"{model.events:,} events. No model was refitted, the comparators included, and risk groups were split at that "
+        "study's median out-of-fold risk.",
+        *_comparators(metrics, model),
+        _statistics(metrics, "the validation cohort itself"),
+    ]
+    return " ".join(sentences)
+
+
+def _patients(cohort: dict[str, Any]) -> str:
+    endpoint = f" ({cohort['endpoint']})" if cohort["endpoint"] else ""
+    follow_up = cohort["median_follow_up"]
+    followed = "" if follow_up is None else f" over a median follow-up of {duration(follow_up, cohort['time_unit'])}"
+    return (
+        f"We analysed {cohort['slides']:,} slides of {cohort['patients']:,} patients, who had "
+        f"{cohort['events']:,} events{endpoint}{followed}."
+    )
+
+
+def _tokens(recipe: Recipe) -> str:
+    if not (tiling := recipe.tiling):
+        scales = "two resolutions" if recipe.ratio else "one resolution"
+        return f"Precomputed {recipe.width}-dimensional features at {scales} were imported (encoder: {recipe.encoder})."
+    stain = " after Macenko stain normalisation" if tiling.stain == "macenko" else ""
+    return (
+        f"Tissue was cut into regions {tiling.high_mpp * tiling.ratio * tiling.patch_px:g} µm wide, each giving one "
+        f"{tiling.patch_px} px patch at {tiling.high_mpp * tiling.ratio:g} µm/px and {tiling.ratio**2} at "
+        f"{tiling.high_mpp:g} µm/px, which a frozen {recipe.encoder} encoder turned into {recipe.width} "
+        f"features{stain}."
+    )
+
+
+def _training(train: TrainSettings, bins: int) -> str:
+    schedule = {
+        "cosine": "with a warm-up and cosine decay",
+        "plateau": f"halved after {train.halve_after} epochs without a lower validation loss",
+    }[train.schedule]
+    kept = {"best": "the epoch with the lowest validation loss", "last": "the last epoch"}[train.keep]
+    scaled = " on features standardised by the training patients" if train.standardise else ""
+    return (
+        f"It was trained{scaled} with the discrete-time likelihood ({bins} bins) and Adam (learning rate "
+        f"{train.learning_rate:g} {schedule}, {train.patients_per_step} patients a step) for at most {train.epochs} "
+        f"epochs, and {kept} was kept."
+    )
+
+
+def _comparators(metrics: dict[str, Any], model: ModelInfo) -> list[str]:
+    texts = {
+        RIDGE: f"A ridge Cox model (penalty {TOKEN_PENALTY:g}) used up to {COMPONENTS} principal components of each "
+        "patient's standardised mean features.",
+        CLINICAL: f"A clinical Cox model used {', '.join(model.covariates)}, with missing values imputed from the "
+        "training patients.",
+        COMBINED: "Its risk and the network's were combined by a Cox model fitted on each fold's validation patients.",
+        SITE: "A further Cox model used the site alone.",
+    }
+    fitted = [texts[name] for name, row in metrics["comparators"].items() if "reason" not in row]
+    return [*fitted, "No test patient entered these fits."] if fitted else []
+
+
+def _statistics(metrics: dict[str, Any], baseline: str) -> str:
+    return (
+        "Uno's C, the cumulative/dynamic AUC and the Brier score were weighted by the Kaplan-Meier censoring curve of "
+        f"all evaluated patients (scikit-survival); the no-covariate model was the Kaplan-Meier curve of {baseline}. "
+        f"Their intervals, and those of Harrell's C and calibration, are percentiles of "
+        f"{metrics['bootstrap']['resamples']:,} bootstrap resamples of patients with the models and censoring weights "
+        "held fixed, paired for differences. Groups were compared by the log-rank test, and hazard ratios have Wald "
+        "intervals (lifelines)."
+    )

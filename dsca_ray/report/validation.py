@@ -1,0 +1,133 @@
+"""An external validation: the report of a study, for patients that its model never saw. Nothing is refitted."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import pandas as pd
+
+from dsca_ray import storage
+from dsca_ray.cohort.cohort import Cohort
+from dsca_ray.cohort.exclusions import Exclusion, exclusion_table
+from dsca_ray.cohort.load import load_cohort
+from dsca_ray.cohort.values import value_key
+from dsca_ray.config.cohort import CohortSettings
+from dsca_ray.config.study import Config
+from dsca_ray.errors import InputError
+from dsca_ray.report.analysis import Evidence, analyse
+from dsca_ray.report.comparisons import comparator_risks
+from dsca_ray.report.description import describe_cohort
+from dsca_ray.report.methods import external_methods
+from dsca_ray.report.page import Evaluation, write_report
+from dsca_ray.runs.model import ModelInfo, PortableModel
+from dsca_ray.runs.predictions import per_patient
+from dsca_ray.runs.scoring import Scored
+from dsca_ray.spreadsheet import write_csv
+from dsca_ray.survival.curves import DAYS_PER_UNIT
+
+_IMPLAUSIBLE_RATIO = 5  # of two cohorts' median follow-up; the nearest units differ by 12
+
+
+def read_outcomes(
+    model: ModelInfo,
+    labels: str,
+    settings: CohortSettings,
+    slides: Mapping[str, str | None],
+    unusable: Mapping[str, str],
+) -> Cohort:
+    """The table's cohort, with the study's covariates if it has them, and in the study's time unit."""
+    cohort = load_cohort(labels, settings, slides, unusable)
+    if model.covariates and not settings.covariates:
+        with suppress(InputError):
+            cohort = load_cohort(
+                labels, settings.model_copy(update={"covariates": (*model.covariates,)}), slides, unusable
+            )
+    if model.endpoint and cohort.endpoint not in ("", model.endpoint) and not settings.endpoint:
+        raise InputError(
+            f"{labels} was read for {cohort.endpoint}, but the model predicts {model.endpoint}. "
+            "Choose the endpoint to validate on with --set cohort.endpoint=..."
+        )
+    if not (model.time_unit and cohort.time_unit) or model.time_unit == cohort.time_unit:
+        return cohort
+    time = cohort.patients["time"] * DAYS_PER_UNIT[cohort.time_unit] / DAYS_PER_UNIT[model.time_unit]
+    reading = f"{cohort.reading}\nTimes were converted from {cohort.time_unit} to the study's {model.time_unit}."
+    return replace(cohort, patients=cohort.patients.assign(time=time), time_unit=model.time_unit, reading=reading)
+
+
+def validate(
+    model: PortableModel, scored: Scored, cohort: Cohort, config: Config, folder: str, notes: list[str]
+) -> Evaluation:
+    info, notes = model.info, list(notes)
+    seen = cohort.patients.index[scored.table.loc[cohort.patients.index, "trained_on"].to_numpy(bool)]
+    cohort = _without(cohort, seen)
+    ids = cohort.patients.index
+    curves = [replace(fold, survival=fold.survival.loc[ids]) for fold in scored.curves]
+    ranked = cohort.patients[["time", "event"]].assign(fold=0, risk=scored.table["risk"]).reset_index()
+
+    clock_problem = ""
+    if not (info.time_unit and cohort.time_unit):
+        median = cohort.patients["time"].median()
+        if median > _IMPLAUSIBLE_RATIO * info.median_time or info.median_time > _IMPLAUSIBLE_RATIO * median:
+            clock_problem = (
+                f"the median time is {median:.4g} here and {info.median_time:.4g} in the study, so the units may "
+                "differ. State cohort.time_unit for both, or convert this table's times"
+            )
+        notes.append(
+            f"The predicted curves cannot be checked: {clock_problem}."
+            if clock_problem
+            else "This table or the study's states no time unit; both are taken to have the same."
+        )
+    if info.endpoint and cohort.endpoint not in ("", info.endpoint):
+        notes.append(f"The model predicts {info.endpoint}, and is validated here on {cohort.endpoint}.")
+
+    risks = comparator_risks(model, curves, scored.means, _as_in_study(model, cohort.covariates, notes), None)
+    evidence = Evidence(
+        model=info,
+        patients=cohort.patients,
+        covariates=cohort.covariates,
+        ranked=ranked,
+        curves=curves,
+        baselines=[(cohort.patients, ids)],
+        comparators={
+            name: own if isinstance(own, str) else per_patient(own).loc[ids].values for name, own in risks.items()
+        },
+        clock_problem=clock_problem,
+    )
+    metrics = {
+        "model": info.name,
+        "design": "external validation",
+        **analyse(evidence, config.report, config.seed),
+        "notes": notes,
+        "cohort": describe_cohort(cohort),
+        "training": [],
+        "versions": info.versions,
+    }
+    write_csv(storage.join(folder, "exclusions.csv"), cohort.exclusions)
+    return write_report(folder, metrics | {"methods": external_methods(metrics, info, [fold.index for fold in curves])})
+
+
+def _without(cohort: Cohort, seen: pd.Index) -> Cohort:
+    left_out = [Exclusion(patient, "", "the model was trained on this patient") for patient in seen]
+    return replace(
+        cohort,
+        patients=cohort.patients.drop(index=seen),
+        covariates=cohort.covariates.drop(index=seen),
+        exclusions=exclusion_table([*cohort.exclusions.itertuples(index=False, name=None), *left_out]),
+    )
+
+
+def _as_in_study(model: PortableModel, covariates: pd.DataFrame, notes: list[str]) -> pd.DataFrame | None:
+    """The study's covariates with levels spelled as it spelled them; None if one is absent or of another kind."""
+    table = {}
+    for name, levels in model.info.covariates.items():
+        if name not in covariates or pd.api.types.is_numeric_dtype(covariates[name]) != (levels is None):
+            return None
+        table[name] = covariates[name]
+        if levels is not None:
+            spelling = {value_key(level): level for level in levels}
+            table[name] = covariates[name].map(lambda cell, own=spelling: own.get(value_key(cell)), na_action="ignore")
+            if unknown := int(covariates[name].notna().sum() - table[name].notna().sum()):
+                notes.append(
+                    f"{unknown:,} patients have a {name} that the study lacked; its clinical model takes it as missing."
+                )
+    return pd.DataFrame(table, covariates.index)

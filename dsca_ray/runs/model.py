@@ -1,0 +1,132 @@
+"""RUN/model: all that predicting needs, in a folder that works when it is copied away alone."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+import numpy as np
+import safetensors.numpy
+
+from dsca_ray import storage
+from dsca_ray.config.base import Settings
+from dsca_ray.config.encoder import EncoderSettings
+from dsca_ray.errors import InputError
+from dsca_ray.runs.folder import RunFolder
+from dsca_ray.survival.fitted_comparators import FoldComparators, TokenSpace
+from dsca_ray.tokens.folder import digest
+from dsca_ray.tokens.recipe import Recipe
+
+FORMAT_VERSION = 1
+
+
+class ModelFold(Settings):
+    index: int
+    bin_edges: list[float]
+    curve_times: list[float]
+    comparators: FoldComparators
+
+
+class ModelInfo(Settings):
+    """`model.json`, which is written last."""
+
+    format_version: int = FORMAT_VERSION
+    run_key: str
+    versions: dict[str, str]
+    name: str
+    recipe: Recipe
+    encoder: EncoderSettings
+    endpoint: str
+    time_unit: str
+    patients: int
+    events: int
+    median_time: float  # of follow-up, to recognise a table in another unit
+    cutoff: float  # the median out-of-fold risk; above it is the high-risk group
+    times: list[float]  # at which curves are reported
+    distance_limit: float | None  # that 99% of out-of-fold patients stay within; None without mean tokens
+    slide_kinds: list[str]  # of the study's TCGA slides, such as diagnostic
+    covariates: dict[str, list[str] | None]  # each one's levels; None for numbers
+    folds: list[ModelFold]
+    seen: dict[str, list[int]]  # for each of `marks`, the folds that trained or validated on that patient
+
+    @property
+    def horizon(self) -> float:
+        """The last time that every fold's curve reaches."""
+        return min(fold.curve_times[-1] for fold in self.folds)
+
+
+def marks(patient: str, slides: Iterable[str], mean_token: np.ndarray | None) -> list[str]:
+    """Digests by which a patient is known again: their id, a slide's id, or the very same tokens under new names."""
+    tokens = [] if mean_token is None else [digest("tokens", mean_token.tobytes())]
+    return [digest("patient", patient), *(digest("slide", slide) for slide in slides), *tokens]
+
+
+@dataclass(frozen=True)
+class PortableModel:
+    path: str
+    info: ModelInfo
+    run: RunFolder | None = None  # the run around it, unless it was copied away
+
+    @staticmethod
+    def open(location: storage.Location) -> "PortableModel":
+        """The model of a run, or a model folder on its own."""
+        run = RunFolder(storage.absolute(location))
+        is_run = storage.exists(run.file("run.json"))
+        path = run.file("model") if is_run else run.path
+        file = storage.join(path, "model.json")
+        remedy = (
+            f"Run `dsca-ray evaluate {run.path}`." if is_run else "Give a run, or a whole copy of its model folder."
+        )
+        if not storage.exists(file):
+            raise InputError(f"{run.path} holds no model. {remedy}")
+        try:
+            values = storage.read_json(file)
+            if values["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{file} has format version {values['format_version']}. Upgrade dsca-ray to read it.")
+            model = PortableModel(path, ModelInfo.model_validate(values), run if is_run else None)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{file} is damaged or is not a dsca-ray model. {remedy}") from error
+        if is_run and model.info.run_key != run.info().key:
+            raise InputError(f"{path} is left from an earlier training in this folder. {remedy}")
+        return model
+
+    def weights_path(self, index: int) -> str:
+        return storage.join(self.path, f"fold-{index}.safetensors")
+
+    @property
+    def spaces_path(self) -> str:
+        return storage.join(self.path, "token-spaces.safetensors")
+
+    def folds(self, index: int | None = None) -> list[ModelFold]:
+        """All folds, or the one with this index."""
+        chosen = [fold for fold in self.info.folds if index in (None, fold.index)]
+        if not chosen:
+            known = ", ".join(str(fold.index) for fold in self.info.folds)
+            raise InputError(f"{self.path} has no fold {index}. Its folds are {known}.")
+        return chosen
+
+    def trained_on(self, patient: str, slides: Iterable[str], mean_token: np.ndarray) -> set[int]:
+        """The folds that trained or validated on this patient."""
+        return {index for mark in marks(patient, slides, mean_token) for index in self.info.seen.get(mark, ())}
+
+    def check_recipe(self, origin: str, recipe: Recipe) -> None:
+        if how := self.info.recipe.differences(recipe):
+            raise InputError(
+                f"{origin}: the model was trained on tokens of another recipe ({how}), so its predictions would "
+                "mean nothing. Make the tokens as the study's were made; `dsca-ray predict` does that with slides."
+            )
+
+    def write_spaces(self, spaces: dict[int, TokenSpace]) -> None:
+        arrays = {f"{index}.{name}": part for index, space in spaces.items() for name, part in vars(space).items()}
+        storage.write_bytes(self.spaces_path, safetensors.numpy.save(arrays))
+
+    def spaces(self) -> dict[int, TokenSpace]:
+        """By fold; empty if the run had lost its tokens before it was evaluated."""
+        if self.info.distance_limit is None:
+            return {}
+        try:
+            arrays = safetensors.numpy.load(storage.read_bytes(self.spaces_path))
+        except (FileNotFoundError, safetensors.SafetensorError) as error:
+            raise InputError(f"{self.spaces_path} is missing or damaged. Copy the whole model folder again.") from error
+        return {
+            fold.index: TokenSpace(*(arrays[f"{fold.index}.{part.name}"] for part in fields(TokenSpace)))
+            for fold in self.info.folds
+        }

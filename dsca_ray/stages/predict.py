@@ -1,0 +1,142 @@
+"""A trained model on new patients, from slides or tokens, in this process."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from dsca_ray import storage
+from dsca_ray.cohort.exclusions import Exclusion
+from dsca_ray.config.load import ConfigSource, load_config
+from dsca_ray.errors import InputError
+from dsca_ray.report.page import Evaluation
+from dsca_ray.runs.intake import from_slides, from_tokens, group_slides
+from dsca_ray.runs.model import PortableModel
+from dsca_ray.runs.scoring import score
+from dsca_ray.slides.discovery import find_slides
+from dsca_ray.spreadsheet import write_csv
+from dsca_ray.stages.outputs import lasting
+from dsca_ray.tables import some
+from dsca_ray.tokens.folder import SlideStatus, TokenFolder
+
+_MOST_LINES = 10
+
+
+@dataclass(frozen=True)
+class Prediction:
+    path: str
+    table: pd.DataFrame  # as in the file: a row per patient
+    left_out: list[Exclusion]  # slides
+    failed: list[SlideStatus]
+    notes: list[str]
+    validation: Evaluation | None
+
+    def summary(self) -> str:
+        groups = self.table["group"].value_counts()
+        lines = [f"{groups.sum():,} patients: {groups.get('high', 0):,} high risk, {groups.get('low', 0):,} low risk"]
+        lines += [f"Left out: {one.slide_id}: {one.reason}" for one in self.left_out[:_MOST_LINES]]
+        if len(self.left_out) > _MOST_LINES:
+            lines.append(f"Left out: {len(self.left_out) - _MOST_LINES:,} more slides, named in the `note` column")
+        lines.append(f"Predictions: {self.path}")
+        return "\n".join(
+            [*lines, *([self.validation.summary()] if self.validation else map("Note: {}".format, self.notes))]
+        )
+
+
+def predict(
+    run: storage.Location,
+    input: storage.Location,
+    out: storage.Location,
+    *,
+    labels: storage.Location | None = None,
+    fold: int | None = None,
+    mpp: float | None = None,
+    config: ConfigSource = None,
+) -> Prediction:
+    """Write each patient's risk, group and survival curve to the CSV file `out`.
+
+    `run` is a run or its model folder; `input` is a token folder, or slides as `extract` takes them. The prediction is
+    the mean of all folds' models, or that of `fold`. With `labels`, a validation report is written beside `out`.
+    """
+    settings, model = load_config(config, mpp=mpp), PortableModel.open(run)
+    folds, location, table_path = (
+        model.folds(fold),
+        storage.absolute(input),
+        storage.absolute(labels) if labels else None,
+    )
+    path = _checked_output(storage.absolute(out), [location, table_path])
+    beside = path[: -len(".csv")]
+    if table_path:
+        # Not at the top: without labels, the statistics libraries need not load.
+        from dsca_ray.report.validation import read_outcomes, validate
+
+    if not (intake := from_tokens(model, location)):
+        sources = find_slides(location, mpp=settings.mpp, masks=settings.masks)
+        if table_path:  # a bad table is found before the slow part
+            read_outcomes(
+                model.info, table_path, settings.cohort, {one.slide_id: one.patient_id for one in sources}, {}
+            )
+        intake = from_slides(model, sources, TokenFolder(f"{beside}-tokens"), settings)
+    cohort = None
+    if table_path and intake.usable:
+        cohort = read_outcomes(model.info, table_path, settings.cohort, intake.usable, intake.unusable)
+    slides, left_out = group_slides(model, intake, settings.cohort, cohort)
+
+    scored = score(model, folds, intake.folder, slides, settings.resources) if slides else None
+    rows = scored.table if scored else pd.DataFrame(columns=["risk", "group"])
+    table = _with_left_out(rows, left_out)
+    if cohort:
+        table = table.join(cohort.patients[["time", "event"]].astype({"event": "Int64"}))
+    table = table.reset_index(names="patient_id")
+    write_csv(path, table)
+
+    notes, validation = _cautions(rows) if scored else [], None
+    if not cohort and (alone := sum(ids == [patient] for patient, ids in slides.items())) > 1:
+        notes.append(
+            f"{alone:,} slides name no patient, so each is taken as one. To group a patient's slides, use a manifest "
+            "or --set cohort.patient_pattern=..."
+        )
+    if scored and cohort:
+        if rows.loc[cohort.patients.index, "trained_on"].all():
+            raise InputError(
+                f"The model was trained on every patient in {table_path}, so they cannot validate it; {path} has their "
+                "predictions. Give new patients (with ids that the study did not use), or add --fold K to validate "
+                "one fold's model on the patients that it never saw."
+            )
+        validation = validate(model, scored, cohort, settings, f"{beside}-report", notes)
+    failed = [status for status in intake.statuses if status.status == "failed"]
+    return Prediction(path, table, left_out, failed, notes, validation)
+
+
+def _checked_output(path: str, inputs: Iterable[str | None]) -> str:
+    if not path.lower().endswith(".csv"):
+        raise InputError(f"{path}: the predictions are a CSV file. Give --out a name that ends in .csv.")
+    own_file = storage.name(path) in ("predictions.csv", "splits.csv", "exclusions.csv", "search.csv")
+    if path in inputs or (own_file and storage.exists(storage.join(storage.parent(path), "run.json"))):
+        raise InputError(f"{path} is an input or a file of the run, and would be overwritten. Choose another --out.")
+    return lasting(path)
+
+
+def _with_left_out(rows: pd.DataFrame, left_out: list[Exclusion]) -> pd.DataFrame:
+    """With a `note` on the slides that were not used, and a row without a prediction for a patient who has no other."""
+    texts = pd.Series(
+        [f"{one.slide_id} left out: {one.reason}" for one in left_out], [one.patient_id for one in left_out]
+    )
+    notes = texts.groupby(level=0).agg("; ".join)
+    table = rows.convert_dtypes(convert_floating=False, convert_string=False).reindex(rows.index.union(notes.index))
+    return table.assign(note=notes.reindex(table.index, fill_value=""))
+
+
+def _cautions(rows: pd.DataFrame) -> list[str]:
+    notes = []
+    if len(seen := rows.index[rows["trained_on"]]):
+        notes.append(
+            f"The model was trained on {len(seen):,} of these patients ({some(seen)}). Their predictions are too good "
+            "to be true, and no validation counts them."
+        )
+    if len(far := rows.index[rows["distance"] > 1]):
+        notes.append(
+            f"{len(far):,} of {len(rows):,} patients ({some(far)}) have tokens far from the training data, "
+            "against 1 in 100 in the study. Check their tissue, stain and µm per pixel before trusting them."
+        )
+    return notes
