@@ -65,9 +65,7 @@ def _died_here(content: str) -> bool:
 
 def _acquire(path: str, holder: str) -> None:
     seen, since = None, time.monotonic()
-    while True:
-        with suppress(FileExistsError):
-            return storage.write_bytes(path, holder.encode(), replace=False)
+    while not storage.create(path, holder.encode()):
         if (content := _read(path)) is None:
             continue
         if _died_here(content) or (content == seen and time.monotonic() - since > EXPIRE_SECONDS):

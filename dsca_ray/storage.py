@@ -140,44 +140,44 @@ def download(path: str, target: str) -> None:
 
 
 @contextmanager
-def writing(path: str, *, replace: bool = True) -> Iterator[str]:
-    """A local file name to write to, which becomes `path` only if the block ends without an error.
-
-    With `replace=False` an existing file is kept and FileExistsError is raised.
-    """
+def writing(path: str) -> Iterator[str]:
+    """A local file name to write to, which becomes `path` only if the block ends without an error."""
     folder = tempfile.gettempdir() if is_remote(path) else parent(path)
     os.makedirs(folder, exist_ok=True)
     draft = os.path.join(folder, f".{uuid.uuid4().hex}{_UNFINISHED}")
     try:
         yield draft
-        _publish(draft, path, replace)
+        (_s3().put_file if is_remote(path) else os.replace)(draft, path)
     finally:
         with suppress(FileNotFoundError):
             os.remove(draft)
 
 
-def _publish(draft: str, path: str, replace: bool) -> None:
-    if not is_remote(path) and replace:
-        os.replace(draft, path)
-    elif replace:
-        _s3().put_file(draft, path)
+def write_bytes(path: str, data: bytes) -> None:
+    if is_remote(path):
+        _s3().pipe_file(path, data)
     else:
-        try:
-            if is_remote(path):
-                _s3().pipe_file(path, Path(draft).read_bytes(), mode="create")
-            else:
-                # Not a hard link: exFAT drives and SMB shares have none.
-                with open(path, "xb") as file:
-                    file.write(Path(draft).read_bytes())
-        except OSError as error:
-            if is_remote(path) and exists(path):  # S3 servers differ in how they refuse
-                raise FileExistsError(path) from error
-            raise
+        with writing(path) as draft:
+            Path(draft).write_bytes(data)
 
 
-def write_bytes(path: str, data: bytes, *, replace: bool = True) -> None:
-    with writing(path, replace=replace) as draft:
-        Path(draft).write_bytes(data)
+def create(path: str, data: bytes) -> bool:
+    """Write a small file unless it exists. Of several jobs that try at once, one gets True."""
+    try:
+        if is_remote(path):
+            _s3().pipe_file(path, data, mode="create")
+        else:
+            os.makedirs(parent(path), exist_ok=True)
+            with open(path, "xb") as file:  # not a hard link to a draft: exFAT drives and SMB shares have none
+                file.write(data)
+    except OSError as error:
+        refused = ("PreconditionFailed", "ConditionalRequestConflict")  # s3fs does not always translate these
+        if isinstance(error, FileExistsError) or any(code in str(error.__cause__) for code in refused):
+            return False
+        if not is_remote(path) and os.path.isfile(path) and not os.path.getsize(path):
+            remove(path)  # the disk is full
+        raise
+    return True
 
 
 def write_text(path: str, text: str) -> None:

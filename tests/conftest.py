@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,8 @@ ROOT = Path(__file__).parent.parent
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     """Keep tests away from the user's cache, cluster and cloud account."""
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory(dir="/tmp") as short_path:
+        patch.setenv("RAY_TMPDIR", short_path)  # Ray's socket paths must be short
         patch.setenv("DSCA_RAY_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.delenv("RAY_ADDRESS", raising=False)
@@ -28,3 +30,23 @@ def data():
     if not folder.is_dir():
         pytest.skip("real test data is absent; point DSCA_RAY_TEST_DATA at it")
     return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """The relay in front of a real S3 server, which the environment points at."""
+    from tests.support.s3 import s3_server
+
+    with s3_server(tmp_path_factory.mktemp("s3")) as relay:
+        yield relay
+
+
+@pytest.fixture(params=["disk", "s3"])
+def anywhere(request, tmp_path):
+    """An empty folder, once on a disk and once on S3."""
+    if request.param == "disk":
+        return str(tmp_path)
+    from tests.support.s3 import new_prefix
+
+    request.getfixturevalue("s3")
+    return new_prefix()

@@ -48,6 +48,10 @@ def _fields(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[tup
             yield from _fields(field.annotation, f"{prefix}{key}.")  # type: ignore[arg-type]
 
 
+def setting_names() -> list[str]:
+    return [key for key, annotation in _fields() if not _is_section(annotation)]
+
+
 def _is_section(annotation: Any) -> bool:
     return isinstance(annotation, type) and issubclass(annotation, BaseModel)
 

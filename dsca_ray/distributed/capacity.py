@@ -19,6 +19,7 @@ class Capacity:
     most_gpus: int
     smallest_node_cpus: int
     use_gpu: bool
+    fixed: bool  # one machine, which will neither grow nor shrink
 
     @staticmethod
     def of_cluster(settings: ResourceSettings) -> "Capacity":
@@ -30,7 +31,9 @@ class Capacity:
         if settings.device == "gpu" and not most_gpus:
             raise InputError(f"resources.device is gpu, but the cluster has no GPU. Set it to auto. {_GROWTH_HINT}")
         smallest = min((int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1), default=1)
-        return Capacity(cpus, gpus, most_cpus, most_gpus, smallest, settings.device != "cpu" and most_gpus > 0)
+        use_gpu = settings.device != "cpu" and most_gpus > 0
+        fixed = len(nodes) == 1 and (cpus, gpus) == (most_cpus, most_gpus)
+        return Capacity(cpus, gpus, most_cpus, most_gpus, smallest, use_gpu, fixed)
 
     def require(self, work: str, *, cpus: int = 0, gpus: int = 0) -> None:
         for kind, wanted, most in (("CPU", cpus, self.most_cpus), ("GPU", gpus, self.most_gpus)):

@@ -1,9 +1,11 @@
 """Extraction on Ray Data: CPU tasks decode, a pool of actors encodes, and small tasks assemble."""
 
 import logging
+import os
 import pickle
 import threading
 import time
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -30,7 +32,7 @@ from dsca_ray.tokens.recipe import Recipe
 
 # On CPUs an encoder needs its core and a decoder a few percent of it. The requests differ, or Ray would fuse the two
 # stages, and they sum to less than 1, or the pool would starve the tasks.
-_ENCODER_CPUS, _DECODER_CPUS, _ASSEMBLER_CPUS = 0.75, 0.2, 0.04
+_ENCODER_CPUS, _DECODER_CPUS, _ASSEMBLER_CPUS = 0.6, 0.15, 0.04
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,7 @@ def _dataset(tasks: list[list[Share]], steps: Steps, capacity: Capacity) -> ray.
     context.enable_progress_bars = context.print_on_execution_start = False
     # Ray neither retries nor gives up: the ledger sees what is missing, and the next round does only that.
     context.max_errored_blocks = -1
+    context.max_consecutive_actor_init_deaths = 3 * capacity.most_cpus  # a lost node takes its starting actors along
     context.execution_no_progress_timeout_s = 2 * 3600
 
     actors: dict[str, Any]
@@ -122,7 +125,7 @@ def _dataset(tasks: list[list[Share]], steps: Steps, capacity: Capacity) -> ray.
         now, most, calls, decoder_cpus = capacity.cpus, capacity.most_cpus, 1, _DECODER_CPUS
         actors = {"num_cpus": _ENCODER_CPUS}
     pool = ray.data.ActorPoolStrategy(
-        min_size=1,
+        min_size=now if capacity.fixed else 1,
         initial_size=max(now, 1),
         max_size=most,
         max_concurrent_calls_per_actor=calls,
@@ -138,7 +141,7 @@ def _dataset(tasks: list[list[Share]], steps: Steps, capacity: Capacity) -> ray.
         max_retries=0,
     )
     return decoded.map_batches(
-        _Encoder, fn_constructor_args=(steps,), batch_format="pyarrow", compute=pool, max_task_retries=1, **actors
+        _Encoder, fn_constructor_args=(steps,), batch_format="pyarrow", compute=pool, max_restarts=0, **actors
     )
 
 
@@ -151,7 +154,9 @@ class _Extraction:
 
     def round(self, *, isolated: bool) -> None:
         tasks = deal(list(self.ledger.open.values()), self.capacity.most_cpus, isolate=isolated)
-        dataset = _dataset(tasks, self.steps, self.capacity)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*ray_remote_args")  # retry limits have no other spelling yet
+            dataset = _dataset(tasks, self.steps, self.capacity)
         for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             for pickled in batch["message"].to_pylist():  # type: ignore[union-attr]
                 self._take(pickle.loads(pickled))
@@ -191,7 +196,8 @@ def extract_on_ray(ledger: Ledger, folder: TokenFolder, recipe: Recipe, config: 
         capacity.require("Extraction", cpus=1)
         sources = [slide.source for slide in ledger.open.values()]
         one_per_folder = {storage.parent(path): path for s in sources for path in (s.path, s.mask) if path}
-        require_shared(inputs=[*one_per_folder.values(), config.encoder.name], outputs=[folder.path])
+        weights = filter(None, [config.encoder.name, config.encoder.weights])
+        require_shared(inputs=[*one_per_folder.values(), *filter(os.path.isabs, weights)], outputs=[folder.path])
 
         encoders = f"{capacity.most_gpus} GPU(s)" if capacity.use_gpu else "the same cores"
         say(f"Extracting {len(sources):,} slides: decoding on {capacity.most_cpus} core(s), encoding on {encoders}")

@@ -27,7 +27,7 @@ _EVERYWHERE = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
-_OFFLINE = {
+OFFLINE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "disabled",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: loopback, and no route look-up
@@ -85,7 +85,7 @@ def _embedded(resources: ResourceSettings, dashboard: bool) -> Iterator[None]:
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         (home / "token").write_text(secrets.token_hex(32))
         token = {} if "RAY_AUTH_TOKEN" in os.environ else {"RAY_AUTH_TOKEN_PATH": str(home / "token")}
-        stack.enter_context(patch.dict(os.environ, _OFFLINE | tracking | token))
+        stack.enter_context(patch.dict(os.environ, OFFLINE | tracking | token))
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read when Ray was imported
         AuthenticationTokenLoader.instance().reset_cache()
 

@@ -18,8 +18,8 @@ from dsca_ray.tokens.folder import TokenFolder, digest
 from dsca_ray.tokens.recipe import Recipe
 from dsca_ray.tokens.table import TableInfo, Tokens, write_table
 
-_CHUNK_PIXELS_ON_CPU = 136 * 256**2
-_CHUNK_PIXELS_ON_GPU = 544 * 256**2
+_CHUNK_PATCHES_ON_CPU = 136
+_CHUNK_PATCHES_ON_GPU = 544
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ class Steps:
 
     @property
     def _chunk_regions(self) -> int:
-        pixels = _CHUNK_PIXELS_ON_GPU if self.gpu else _CHUNK_PIXELS_ON_CPU
-        return max(1, pixels // (self._patches_per_region * self.config.tiling.patch_px**2))
+        patches = _CHUNK_PATCHES_ON_GPU if self.gpu else _CHUNK_PATCHES_ON_CPU
+        larger = max(1, self.config.tiling.patch_px / 256) ** 2
+        return max(1, int(patches / larger) // self._patches_per_region)
 
     @property
     def _cache(self) -> NodeCache:

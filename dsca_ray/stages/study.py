@@ -12,9 +12,10 @@ from dsca_ray.distributed.paths import require_shared
 from dsca_ray.distributed.runtime import ray_session
 from dsca_ray.errors import InputError
 from dsca_ray.progress import say
+from dsca_ray.report.page import Report
 from dsca_ray.runs.claim import refuse_foreign_files
 from dsca_ray.runs.folder import RunFolder
-from dsca_ray.stages.evaluate import Evaluation
+
 from dsca_ray.stages.extract import Extraction, extract
 from dsca_ray.stages.outputs import default_demo_folder, lasting, with_tokens
 from dsca_ray.stages.preflight import preflight
@@ -26,7 +27,7 @@ from dsca_ray.tokens.folder import SlideStatus, TokenFolder
 @dataclass(frozen=True)
 class StudyResult:
     extraction: Extraction | None
-    evaluation: Evaluation
+    evaluation: Report
     tuning: Tuning | None
 
     @property

@@ -2,11 +2,12 @@ from typing import Any
 
 from dsca_ray.config.load import ConfigSource, load_config
 from dsca_ray.distributed.train import train_on_ray
+from dsca_ray.report.page import Report
 from dsca_ray.runs.claim import claimed
 from dsca_ray.runs.folder import RunFolder
 from dsca_ray.runs.latest import remember
 from dsca_ray.runs.study import Study, cohort_with_tokens
-from dsca_ray.stages.evaluate import Evaluation, evaluate
+from dsca_ray.stages.evaluate import evaluate
 from dsca_ray.stages.outputs import with_tokens
 from dsca_ray.storage import Location
 from dsca_ray.tokens.folder import TokenFolder
@@ -21,7 +22,7 @@ def train(
     model: str | None = None,
     splits: Location | None = None,
     config: ConfigSource = None,
-) -> Evaluation:
+) -> Report:
     """Cross-validate one model and evaluate it. The same call after an interruption carries on."""
     dotted: dict[str, Any] = {"model.name": model, "splits.file": splits}
     settings = with_tokens(load_config(config, tokens=tokens, labels=labels, out=out, **dotted))

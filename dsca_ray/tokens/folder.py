@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
@@ -68,9 +67,12 @@ class TokenFolder:
     def claim(self, recipe: Recipe) -> None:
         """Reserve the folder for `recipe`, or refuse if it belongs to another."""
         path = storage.join(self.path, "recipe.json")
-        with suppress(FileExistsError):
-            storage.write_bytes(path, recipe.model_dump_json(indent=2).encode(), replace=False)
-        held = self.recipe() if self.tables() else Recipe.model_validate_json(storage.read_bytes(path))
+        if self.tables():
+            held = self.recipe()
+        elif storage.create(path, recipe.model_dump_json(indent=2).encode()):
+            return
+        else:
+            held = Recipe.model_validate_json(storage.read_bytes(path) or recipe.model_dump_json())
         if how := held.differences(recipe):
             raise InputError(
                 f"{self.path} holds tokens of another recipe ({how}), and they are never mixed or overwritten. "

@@ -1,0 +1,16 @@
+# One image for the head, CPU and GPU nodes. From the repository's root:
+#   docker build -f cluster/Dockerfile -t dsca-ray .
+FROM python:3.11-slim
+
+# The cluster launcher needs rsync and ssh, KubeRay's probes wget, and torch.compile a compiler.
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ openssh-client procps rsync wget \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY pyproject.toml constraints.txt README.md /opt/dsca-ray/
+COPY dsca_ray /opt/dsca-ray/dsca_ray
+COPY configs /opt/dsca-ray/configs
+RUN pip install --no-cache-dir --constraint /opt/dsca-ray/constraints.txt /opt/dsca-ray boto3
+
+# The default encoder's weights travel in the image, so that nodes need no route to the model hub.
+ENV HF_HOME=/opt/huggingface RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
+RUN python -c "from dsca_ray.config.study import Config; from dsca_ray.extraction.recipe import recipe_for; recipe_for(Config())"

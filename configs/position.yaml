@@ -1,0 +1,5 @@
+tune:
+  name: position
+  variants:
+    Sparse position: {model.name: dsca}
+    No position: {model.name: dsca-no-pe}

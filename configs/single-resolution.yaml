@@ -1,0 +1,7 @@
+# The models that need neither a second resolution nor positions, for imported features.
+model:
+  name: dsca-low
+tune:
+  name: single-resolution
+  grid:
+    model.name: [dsca-low, deep-sets, attention-mil, deep-attn-misl, deep-graph-conv, transmil, hipt]

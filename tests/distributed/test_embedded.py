@@ -1,0 +1,73 @@
+"""Jobs on the embedded Ray."""
+
+import json
+import shutil
+import signal
+
+import pytest
+
+from dsca_ray.runs.folder import RunFolder
+from dsca_ray.tokens.folder import TokenFolder
+from dsca_ray.training.job import FoldFolder
+from tests.support.cohorts import assert_same_tokens, token_cohort
+from tests.support.commands import Command, dsca_ray, settings
+
+# Ends a process as a native decoder would, whenever it opens this one slide.
+CRASH_ON_OPEN = """
+import os, sys
+sys.addaudithook(lambda event, args: event == "open" and str(args[0]).endswith("poison.svs") and os.kill(os.getpid(), 9))
+"""
+
+
+def test_bad_slides_fail_alone(slides, small_patches, tmp_path):
+    shutil.copytree(slides / "slides", tmp_path / "slides")
+    good = next(slides.glob("slides/*.svs")).read_bytes()
+    (tmp_path / "slides/poison.svs").write_bytes(good)
+    (tmp_path / "slides/truncated.svs").write_bytes(good[: len(good) // 2])
+    (tmp_path / "sitecustomize.py").write_text(CRASH_ON_OPEN)
+    arguments = ["extract", tmp_path / "slides", "--out", tmp_path / "tokens", *settings(**small_patches)]
+
+    job = dsca_ray(*arguments, status=1, env={"PYTHONPATH": str(tmp_path)})
+    assert_same_tokens(tmp_path / "tokens", slides / "tokens")
+    statuses = TokenFolder(str(tmp_path / "tokens")).statuses()
+    assert {slide for slide, status in statuses.items() if status.status == "failed"} == {"poison", "truncated"}
+    assert "crash" in statuses["poison"].reason
+    assert "Traceback" not in job.stderr
+    assert job.survivors() == []
+
+
+def test_two_jobs_share_one_folder(slides, small_patches, tmp_path):
+    arguments = ["extract", slides / "slides", "--out", tmp_path, *settings(**small_patches, resources__cpus=1)]
+    for job in [Command(*arguments), Command(*arguments)]:
+        job.finish()
+    assert_same_tokens(tmp_path, slides / "tokens")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+def test_an_interrupted_job_leaves_no_process(tmp_path, how):
+    token_cohort(tmp_path)
+    values = {"tokens": tmp_path / "tokens", "labels": tmp_path / "labels.csv", "out": tmp_path / "run"}
+    job = Command("train", *settings(**values, train__epochs=9999, train__stop_after=9999, train__checkpoint_seconds=0))
+    job.until(lambda: list(tmp_path.glob("run/folds/*/checkpoint*")))
+    job.process.send_signal(how)
+    job.finish(1 if how == signal.SIGINT else -how, timeout=30)
+    assert job.survivors(patience=10) == []
+    assert "Traceback" not in job.stderr
+    assert ("run the same command to carry on" in job.stderr) == (how == signal.SIGINT)
+
+
+def test_a_finished_run_is_kept_and_a_changed_one_starts_afresh(tmp_path):
+    token_cohort(tmp_path)
+    values = {"tokens": tmp_path / "tokens", "labels": tmp_path / "labels.csv", "out": tmp_path / "run"}
+    values |= {"splits.folds": 2, "model.width": 16, "model.name": "dsca", "train.epochs": 2}
+    first = dsca_ray("train", *settings(**values, resources__workers_per_fold=2))
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert f"{metrics['c_index']['mean']:.3f}" in first.stdout
+
+    again = dsca_ray("train", *settings(**values))
+    assert "Training" not in again.stderr
+    dsca_ray("train", *settings(**values | {"train.epochs": 3}))
+    (earlier,) = (tmp_path / "run/earlier").iterdir()
+    assert json.loads((earlier / "metrics.json").read_text()) == metrics
+    for run, epochs in ((earlier, 2), (tmp_path / "run", 3)):
+        assert len(FoldFolder(RunFolder(str(run)).fold_path(0)).result().history) == epochs

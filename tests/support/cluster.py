@@ -1,0 +1,61 @@
+"""A real Ray cluster of several nodes on this machine, which contacts nothing else."""
+
+import os
+import secrets
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from ray._private import ray_constants
+from ray._raylet import AuthenticationTokenLoader
+from ray.cluster_utils import Cluster
+
+from dsca_ray.distributed.runtime import OFFLINE
+from tests.support.s3 import free_ports
+
+
+class TestCluster:
+    """A head with no CPUs for work, two CPU nodes, and a node with a declared GPU. Each has its own cache."""
+
+    __test__ = False
+
+    def __init__(self, folder):
+        self.folder, self.cluster, self.nodes = folder, Cluster(), {}
+        self.dashboard_port = free_ports(1)[0]
+        # Notice a dead node in about 5 s rather than 20.
+        quick = {"health_check_period_ms": 1000, "health_check_failure_threshold": 5}
+        self.add("head", num_cpus=0, include_dashboard=True, dashboard_port=self.dashboard_port, _system_config=quick)
+        self.add("cpu-1", num_cpus=1)
+        self.add("cpu-2", num_cpus=1)
+        self.add("gpu", num_cpus=0, num_gpus=1)
+
+    def add(self, name, **options):
+        with patch.dict(os.environ, DSCA_RAY_CACHE=str(self.folder / name)):
+            self.nodes[name] = self.cluster.add_node(object_store_memory=300 << 20, **options)
+
+    def remove(self, name):
+        self.cluster.remove_node(self.nodes.pop(name), allow_graceful=False)
+
+    def ids(self, prefix):
+        return {node.node_id for name, node in self.nodes.items() if name.startswith(prefix)}
+
+    @property
+    def raylets(self):
+        return [node.all_processes["raylet"][0].process.pid for node in self.nodes.values()]
+
+    @property
+    def env(self):
+        return {"RAY_ADDRESS": self.cluster.address}
+
+
+@contextmanager
+def running_cluster(folder):
+    (folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")  # stops Ray's cloud probe
+    weights = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
+    env = OFFLINE | {"HOME": str(folder), "HF_HOME": weights, "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    with patch.dict(os.environ, env), patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        AuthenticationTokenLoader.instance().reset_cache()
+        cluster = TestCluster(folder)
+        try:
+            yield cluster
+        finally:
+            cluster.cluster.shutdown()
