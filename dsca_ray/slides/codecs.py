@@ -1,0 +1,74 @@
+"""Decoders for one TIFF tile, at full or reduced resolution. Damaged data raises; it is never filled in."""
+
+import io
+from dataclasses import dataclass
+
+import numpy as np
+import simplejpeg
+from PIL import Image, Jpeg2KImagePlugin
+
+from dsca_ray.slides.geometry import Pixels
+
+_START_OF_IMAGE = b"\xff\xd8"
+_END_OF_IMAGE = b"\xff\xd9"  # in JPEG and JPEG 2000 alike
+_START_OF_SCAN = 0xDA
+_APPLICATION_MARKERS = range(0xE0, 0xF0)
+_ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"  # then one byte: 0 for RGB, 1 for YCbCr
+
+_CODING_STYLE = b"\xff\x52"
+_CHROMA_STEPS = slice(46, 48)  # of the second component, in the SIZ segment that opens a codestream
+
+
+def jpeg_segments(data: bytes) -> tuple[list[bytes], bytes]:
+    """The header segments of a JPEG stream, less application ones, and everything from the scan on."""
+    if not data.startswith(_START_OF_IMAGE):
+        raise ValueError("not JPEG data")
+    segments, at = [], 2
+    while at + 4 <= len(data) and data[at] == 0xFF and data[at + 1] not in (_START_OF_SCAN, 0xFF):
+        end = at + 2 + int.from_bytes(data[at + 2 : at + 4])
+        if data[at + 1] not in _APPLICATION_MARKERS:
+            segments.append(data[at:end])
+        at = end
+    return segments, data[at:]
+
+
+class JpegCodec:
+    def __init__(self, tables: bytes | None, *, ycbcr: bool) -> None:
+        # The TIFF tag decides the colour space. Aperio's RGB tiles carry no mark of it, and would be taken for YCbCr.
+        shared = jpeg_segments(tables)[0] if tables else []
+        self._header = b"".join([_START_OF_IMAGE, _ADOBE_MARKER, bytes([ycbcr]), *shared])
+
+    def _whole(self, data: bytes) -> bytes:
+        segments, scan = jpeg_segments(data)
+        return b"".join([self._header, *segments, scan])
+
+    def halvings(self, data: bytes) -> int:
+        """How often the resolution of tiles like this one can be halved while decoding."""
+        simplejpeg.decode_jpeg_header(self._whole(data))
+        return 3
+
+    def decode(self, data: bytes, width: int, height: int, halvings: int) -> Pixels:
+        return simplejpeg.decode_jpeg(self._whole(data), min_width=width, min_height=height, strict=True)
+
+
+@dataclass(frozen=True)
+class Jpeg2000Codec:
+    ycbcr: bool
+
+    def halvings(self, data: bytes) -> int:
+        after_size = 4 + int.from_bytes(data[4:6])
+        return data[data.index(_CODING_STYLE, after_size) + 9]
+
+    def decode(self, data: bytes, width: int, height: int, halvings: int) -> Pixels:
+        # Checked here since any library in the process can tell Pillow to accept truncated images.
+        if not data.rstrip(b"\0").endswith(_END_OF_IMAGE):
+            raise ValueError("JPEG 2000 data ends early")
+        with Jpeg2KImagePlugin.Jpeg2KImageFile(io.BytesIO(data)) as image:
+            if (image.width >> halvings, image.height >> halvings, image.mode) != (width, height, "RGB"):
+                raise ValueError("JPEG 2000 data of the wrong shape")
+            image.reduce = halvings
+            image.load()
+            # Pillow converts from YCbCr by itself only when the chroma is subsampled.
+            if self.ycbcr and data[_CHROMA_STEPS] == b"\x01\x01":
+                return np.asarray(Image.merge("YCbCr", image.split()).convert("RGB"))
+            return np.asarray(image)

@@ -1,0 +1,102 @@
+"""Everything that is decided once for a slide: its tissue, its grid of regions and its stain."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from dsca_ray.config.tiling import TilingSettings
+from dsca_ray.errors import SlideError
+from dsca_ray.slides.geometry import Box, Pixels
+from dsca_ray.slides.masks import load_mask
+from dsca_ray.slides.qc import draw_qc
+from dsca_ray.slides.reader import Slide
+from dsca_ray.slides.scale import region_size
+from dsca_ray.slides.stain import StainMap, fit_macenko
+from dsca_ray.slides.tissue import detect_tissue
+
+MAX_GRID_CELLS = 1_000_000
+
+_OVERVIEW_MPP = 16.0
+_OVERVIEW_PX = (256, 2048)
+_STAIN_FIELDS, _STAIN_FIELD_PX = 48, 96
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The same for the same file and settings. It holds no open file, so it can be pickled."""
+
+    tiling: TilingSettings
+    origins: np.ndarray  # int64 [m, 2]: x and y of each region's top-left corner in level-0 pixels, row by row
+    region_px: int  # side of a region in level-0 pixels
+    high_mpp: float  # as achieved
+    stain: StainMap | None  # None also where the slide does not show two stains, and is left as scanned
+    bounds: Box
+    overview: Pixels  # covers `bounds`
+    tissue: np.ndarray  # booleans, one for each pixel of `overview`
+
+    def qc_jpeg(self) -> bytes:
+        caption = f"{len(self.origins):,} regions, {self.high_mpp:.4g} um/px"
+        if self.tiling.stain != "none":
+            caption += ", stain normalised" if self.stain else ", too little stain to normalise"
+        regions = [Box(x, y, self.region_px, self.region_px) for x, y in self.origins.tolist()]
+        return draw_qc(self.overview, self.tissue, self.bounds, regions, caption)
+
+
+def survey(slide: Slide, tiling: TilingSettings, mask: str | None = None) -> Survey:
+    """Find the tissue, or take it from the file `mask`, and keep the regions that hold enough of it."""
+    bounds = slide.bounds
+    region_px = region_size(slide.path, slide.mpp, tiling)
+    if bounds.width * bounds.height > MAX_GRID_CELLS * region_px**2:
+        raise SlideError(
+            f"{slide.path} would have a grid of over {MAX_GRID_CELLS:,} regions; "
+            "check its µm per pixel, or raise tiling.patch_px."
+        )
+    longest = max(bounds.width, bounds.height)
+    overview = slide.thumbnail(int(np.clip(longest * slide.mpp / _OVERVIEW_MPP, *_OVERVIEW_PX)))
+    if mask is None:
+        tissue = detect_tissue(overview, slide.mpp * longest / max(overview.shape[:2]))
+    else:
+        tissue = load_mask(mask, slide.size, bounds, overview.shape[:2])
+    rows, columns = np.nonzero(tissue_shares(tissue, bounds, region_px) >= tiling.min_tissue * (1 - 1e-6))
+    origins = np.column_stack([bounds.x + columns * region_px, bounds.y + rows * region_px]).astype(np.int64)
+    if mask is None and not len(origins):
+        _refuse_dark_field(slide.path, overview)
+    factor = region_px / (tiling.ratio * tiling.patch_px)
+    stain = None
+    if tiling.stain == "macenko" and len(origins):
+        stain = fit_macenko(_tissue_sample(slide, tissue, factor))
+    return Survey(tiling, origins, region_px, slide.mpp * factor, stain, bounds, overview, tissue)
+
+
+def tissue_shares(tissue: np.ndarray, bounds: Box, region_px: int) -> np.ndarray:
+    """The share of each grid cell that is tissue, [rows, columns]. Mask pixels on a cell's edge count in part."""
+    area = cv2.integral(tissue.astype(np.uint8))
+    for axis, length in enumerate((bounds.height, bounds.width)):
+        pixels = tissue.shape[axis]
+        edges = np.minimum(np.arange(0, length + region_px, region_px) * pixels / length, pixels)
+        before = np.minimum(edges.astype(int), pixels - 1)
+        weight = np.expand_dims(edges - before, 1 - axis)
+        area = np.diff(area.take(before, axis) * (1 - weight) + area.take(before + 1, axis) * weight, axis=axis)
+    return area * (bounds.width * bounds.height / tissue.size) / region_px**2
+
+
+def _refuse_dark_field(path: str, overview: Pixels) -> None:
+    if np.median(overview.min(axis=2)) < 40 and np.mean(overview.min(axis=2) > 160) < 0.02:
+        raise SlideError(
+            f"{path} has a black background, as a fluorescence scan does, and tissue is found only in brightfield; "
+            "leave it out, or supply a mask."
+        )
+
+
+def _tissue_sample(slide: Slide, tissue: np.ndarray, factor: float) -> np.ndarray:
+    """Pixels at the high resolution, from small fields spread over the tissue."""
+    bounds, places = slide.bounds, np.flatnonzero(tissue)
+    chosen = np.unique(places[np.linspace(0, len(places) - 1, _STAIN_FIELDS).astype(int)])
+    side = round(_STAIN_FIELD_PX * factor)
+    fields = []
+    for row, column in zip(*np.unravel_index(chosen, tissue.shape), strict=True):
+        x = bounds.x + int((column + 0.5) * bounds.width / tissue.shape[1]) - side // 2
+        y = bounds.y + int((row + 0.5) * bounds.height / tissue.shape[0]) - side // 2
+        fields.append(slide.read(Box(x, y, side, side), _STAIN_FIELD_PX, _STAIN_FIELD_PX)[::2, ::2])
+    return np.stack(fields).reshape(-1, 3)
