@@ -206,8 +206,7 @@ def _frame(path: str, rows: Iterator[tuple[int, Row]], known: Container[str]) ->
                 f"{path}, row {number} has {len(row)} cells but the header has {len(header)}. "
                 "Name every column, and put quotation marks around values that hold the separator."
             )
-        padded = [*row, *[""] * (len(header) - len(row))]
-        if any(values := [sys.intern(padded[place].strip()) for place, _ in kept]):
+        if any(values := [sys.intern(row[place].strip()) if place < len(row) else "" for place, _ in kept]):
             cells[number] = values
             _check_size(path, rows=len(cells), columns=len(kept))
     if not cells:

@@ -55,8 +55,8 @@ class ClinicalTable:
         columns = some(self.rows.columns, 30)
         return InputError(f"{self.path}: which column holds {what}? {remedy}. The columns are {columns}.")
 
-    def numbers(self, column: str) -> pd.Series:
-        return numbers(self.rows[column], self.path, self.settings.decimal)
+    def numbers(self, column: str, *, thousands: bool = True) -> pd.Series:
+        return numbers(self.rows[column], self.path, self.settings.decimal, thousands=thousands)
 
     def text(self, column: str) -> pd.Series:
         """NaN where missing."""

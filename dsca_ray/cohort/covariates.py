@@ -23,8 +23,8 @@ def _values(table: ClinicalTable, column: str, patients: pd.Series, *, text: boo
         values = table.numbers(column)
     else:
         spellings = sorted(given.unique(), reverse=True)
-        usual = {value_key(cell): cell for cell in spellings}  # Female and FEMALE are one category
-        values = values.map({cell: usual[value_key(cell)] for cell in spellings})
+        usual = {cell.casefold(): cell for cell in spellings}  # Female and FEMALE are one category
+        values = values.map({cell: usual[cell.casefold()] for cell in spellings})
     if primary := table.first([names.GDC_PRIMARY_DIAGNOSIS]):  # GDC has rows for earlier and later cancers too
         values = values.where(table.rows[primary].map(value_key) != "0")
     found = table.per_patient(values, patients, f"values of `{column}`")

@@ -41,6 +41,7 @@ def load_cohort(
     listed = slide_ids(whole, slide_column, known or {}) if slide_column else None
     everyone, patient_reading = _patients(whole, listed, known or {})
 
+    _check_spellings(labels, everyone)
     named = everyone != ""
     exclusions = [
         Exclusion("", "" if listed is None else listed[row], f"row has no patient id: row {row}")
@@ -61,13 +62,16 @@ def load_cohort(
     kinds = settings.slide_kinds or (("diagnostic",) if listed is None else ())
     bags, left_out = _bags(matches, reasons, unselected, unusable, kinds)
     if listed is not None or known is not None:
-        reasons = {patient: "patient has no usable slide" for patient in set(patients) - set(bags)} | reasons
+        reasons = dict.fromkeys(set(patients) - set(bags), "patient has no usable slide") | reasons
 
     exclusions += [*matches.exclusions, *left_out, *(Exclusion(one, "", reason) for one, reason in reasons.items())]
     excluded = exclusion_table(exclusions)
     kept = pd.Index(sorted(set(patients) - set(reasons)), name="patient_id")
     if kept.empty:
-        raise InputError(f"{labels}: no patient is usable. Left out: {describe_exclusions(excluded)}.")
+        raise InputError(
+            f"{labels}: no patient is usable. Left out: {describe_exclusions(excluded)}. "
+            f"For example, {': '.join(filter(None, excluded.iloc[-1]))}"
+        )
 
     usable = pd.DataFrame({"time": outcomes.time[kept].astype(float), "event": outcomes.event[kept] == 1}, kept)
     lines = {
@@ -114,6 +118,14 @@ def _patients(
     raise table.missing(
         "the patient id", "Set cohort.patient_column (to the slide column if no patient has two slides)"
     )
+
+
+def _check_spellings(labels: str, patients: pd.Series) -> None:
+    """One patient taken for two would be trained on and tested on."""
+    ids = patients.drop_duplicates()
+    if (alike := ids[ids.str.casefold().duplicated(keep=False)]).any():
+        first, second = sorted(alike, key=str.casefold)[:2]
+        raise InputError(f"{labels}: are `{first}` and `{second}` one patient? Spell them alike, or rename one.")
 
 
 def _selected(table: ClinicalTable) -> pd.Series:

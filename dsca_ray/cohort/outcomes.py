@@ -58,12 +58,10 @@ def _time_column(table: ClinicalTable) -> str | None:
     def of(*endpoints: str) -> str | None:
         return table.only([key for key in names.TIMES if names.TIMES[key] in endpoints], "the time", "time_column")
 
-    wanted = table.settings.endpoint
-    if not wanted and table.settings.event_column:
-        wanted = names.EVENTS.get(column_key(table.settings.event_column), ("",))[0] or None  # type: ignore[assignment]
+    wanted = table.settings.endpoint or names.EVENTS.get(column_key(table.settings.event_column or ""), ("",))[0]
     if wanted and (own := of(wanted)):
         return own
-    if wanted not in (None, "os"):
+    if wanted not in ("", "os"):
         return None
     usual = [time for time, event in names.USUAL_PAIRS.items() if table.first([event])]
     return table.only(usual, "the time", "time_column") or of("os", "")
@@ -99,19 +97,28 @@ def _unit(table: ClinicalTable, column: str) -> str:
 
 
 def _from_time(table: ClinicalTable, patients: pd.Series, column: str) -> Outcomes:
-    key = column_key(column)
-    endpoint = names.TIMES.get(key, "")
-    status = _event_column(table, endpoint, names.USUAL_PAIRS.get(key, ""))
-    events, event_reading = _events(table, patients, status)
+    settings, key = table.settings, column_key(column)
+    of_time = names.TIMES.get(key, "")
+    # Columns are paired unasked only where both names are known: `months_to_relapse` does not go with `vital_status`.
+    if key in names.TIMES:
+        status = _event_column(table, of_time or settings.endpoint or "", names.USUAL_PAIRS.get(key, ""))
+    else:
+        status = table.chosen("event_column") or table.only(names.USUAL_PAIRS.values(), "the event", "event_column")
     status_key = column_key(status or "")
-    other = names.EVENTS.get(status_key, ("",))[0]
-    if endpoint and other and endpoint != other:
+    if status and status_key not in names.EVENTS and of_time and not (settings.time_column or settings.endpoint):
+        raise InputError(f"{table.path}: is `{column}` the time that goes with `{status}`? Set cohort.time_column.")
+    events, event_reading = _events(table, patients, status)
+    endpoints = {of_time, names.EVENTS.get(status_key, ("",))[0], settings.endpoint or ""} - {""}
+    if len(endpoints) > 1:
         raise InputError(
-            f"{table.path}: `{column}` and `{status}` belong to different endpoints. Name a matching pair."
+            f"{table.path}: `{column}`, `{status}` and cohort.endpoint mix the endpoints {some(sorted(endpoints))}. "
+            "Name columns of one endpoint."
         )
-    times = table.per_patient(table.numbers(column), patients, f"outcomes in `{column}`")
-    endpoint = endpoint or other or table.settings.endpoint or ("os" if "vital_status" in status_key else "")
-    return Outcomes(times, events, _unit(table, column), endpoint, f"`{column}`", event_reading, (column, status))
+    unit = _unit(table, column)
+    times = table.numbers(column, thousands=unit not in ("months", "years"))  # so 12,345 months is not ambiguous
+    times = table.per_patient(times, patients, f"outcomes in `{column}`")
+    endpoint = endpoints.pop() if endpoints else "os" if "vital_status" in status_key else ""
+    return Outcomes(times, events, unit, endpoint, f"`{column}`", event_reading, (column, status))
 
 
 def _from_two_times(table: ClinicalTable, patients: pd.Series, death: str, contact: str) -> Outcomes:

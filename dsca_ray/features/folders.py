@@ -7,6 +7,7 @@ from dsca_ray import storage
 from dsca_ray.cohort.ids import FEATURE_SUFFIXES, check_slide_ids, file_id
 from dsca_ray.errors import InputError
 from dsca_ray.features.patches import is_hdf5
+from dsca_ray.progress import say
 from dsca_ray.slides.discovery import visible_files
 from dsca_ray.storage import FileInfo
 from dsca_ray.tables import some
@@ -84,7 +85,7 @@ def _sets(location: str) -> list[FeatureSet]:
             beside += filter(tiles.fullmatch, folders)
         if len(present := [folder for folder in beside if folder in folders]) > 1:
             raise InputError(
-                f"{one.folder} may have its coordinates in {some(present)}. Give the features' own folder, and --coords."
+                f"{one.folder} may have its coordinates in {some(present)}. Give that folder, and one as --coords."
             )
         if present:
             one.coordinates.update(_by_id([file for file in folders[present[0]] if is_hdf5(file.path)]))
@@ -103,6 +104,8 @@ def _pair(sets: list[FeatureSet], root: str) -> tuple[FeatureSet, FeatureSet] | 
         words = {"low", "high"} & set(re.findall("[a-z]+", name.lower()))
         return ("word", "high" in words) if len(words) == 1 else None
 
+    if sets[0].features.keys().isdisjoint(sets[1].features):  # such as low_grade and high_grade
+        return None
     first, second = map(fineness, sets)
     if not first or not second or first[0] != second[0] or first == second:
         return None
@@ -123,4 +126,5 @@ def _merged(sets: list[FeatureSet], root: str) -> FeatureSet:
         merged.features.update(one.features)
         merged.coordinates.update(one.coordinates)
     check_slide_ids((key, file.path) for key, file in merged.features.items())
+    say(f"{len(sets):,} folders in {root} hold different slides, and are read as one set of features.")
     return merged

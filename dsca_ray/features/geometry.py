@@ -6,6 +6,7 @@ import numpy as np
 
 from dsca_ray.errors import SlideError
 from dsca_ray.features.patches import Patches
+from dsca_ray.tokens.recipe import Recipe
 from dsca_ray.tokens.table import Tokens
 
 RATIOS = (2, 4, 8)
@@ -79,15 +80,17 @@ def one_scale(patches: Patches, path: str) -> Regions:
     return _in_rows(Regions(Tokens(patches.features, xy=patches.xy), _side(patches), _overlap(patches)), path)
 
 
-def two_scales(low: Patches, high: Patches, path: str, *, ratio: int | None, in_order: bool, nearest: bool) -> Regions:
-    """`ratio` is the cohort's, if known, for files that do not state their patch size.
+def two_scales(
+    low: Patches, high: Patches, path: str, *, usual: Recipe | None, in_order: bool, nearest: bool
+) -> Regions:
+    """`usual` is the cohort's recipe, if known, for files that do not state their patch size.
 
     `in_order` says that the layout gives each region λ² consecutive high rows, as the DSCA authors' does.
     """
     if (widths := (low.features.shape[1], high.features.shape[1]))[0] != widths[1]:
         raise SlideError(f"{path}: low features are {widths[0]} wide and high ones {widths[1]}. Use one encoder.")
     own = next((one for one in RATIOS if len(high.features) == one**2 * len(low.features)), None)
-    if own and (regions := _consecutive(low, high, own, in_order)):
+    if own and (regions := _consecutive(low, high, own, in_order, usual)):
         return _in_rows(regions, path)
     if low.xy is None or high.xy is None:
         cause = (
@@ -96,10 +99,12 @@ def two_scales(low: Patches, high: Patches, path: str, *, ratio: int | None, in_
             else "two separate extractions pair up by position, not by row order"
         )
         raise SlideError(f"{path}: {cause}, and coordinates are missing. Give --coords and --high-coords.")
-    return _in_rows(_by_position(low, high, *_sizes(low, high, ratio, path), nearest, path), path)
+    return _in_rows(
+        _by_position(low, high, *_sizes(low, high, usual.ratio if usual else None, path), nearest, path), path
+    )
 
 
-def _consecutive(low: Patches, high: Patches, ratio: int, in_order: bool) -> Regions | None:
+def _consecutive(low: Patches, high: Patches, ratio: int, in_order: bool, usual: Recipe | None) -> Regions | None:
     """The regions, if each owns the next λ² high rows."""
     side, notes, overlapping = _side(low), _overlap(low), False
     if low.xy is not None and high.xy is not None:
@@ -107,12 +112,12 @@ def _consecutive(low: Patches, high: Patches, ratio: int, in_order: bool) -> Reg
         step = float(corners[0, 1, 0] - corners[0, 0, 0])
         if step <= 0 or np.abs(corners - cell_corners(low.xy, step, ratio)).max() > _ON_GRID * step:
             return None
-        # Only a stated size shows an overlap: regions that are far apart look larger than they are.
-        if overlapping := bool(low.side and step * ratio < low.side * (1 - _SIZE_TOLERANCE)):
-            if not in_order:
-                return None
-            covered = (((ratio - 1) * step / (side or step)) + 1 / ratio) ** 2
-            notes += (f"high patches overlap, as in the DSCA authors' program: they cover {covered:.0%} of a region",)
+        overlapping = bool(side and step * ratio < side * (1 - _SIZE_TOLERANCE))
+        if usual and not low.side:  # a few regions that are far apart look larger than they are
+            overlapping = OVERLAPPING in usual.origin
+        if overlapping:
+            cover = f": they cover {((ratio - 1) * step / side + 1 / ratio) ** 2:.0%} of a region" if side else ""
+            notes += (f"high patches overlap, as in the DSCA authors' program{cover}",)
         else:
             side = low.side or step * ratio
     elif in_order:

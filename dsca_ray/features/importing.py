@@ -39,7 +39,7 @@ def import_into(source: FeatureSource, folder: TokenFolder) -> list[SlideStatus]
     recipe = folder.recipe() if statuses and tables else _commonest_recipe(source, ids)
     if recipe:
         folder.claim(recipe)
-        source = replace(source, ratio=recipe.ratio)
+        source = replace(source, usual=recipe)
 
     def work(slide_id: str) -> SlideStatus:
         path = folder.table_path(slide_id)

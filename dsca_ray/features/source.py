@@ -30,7 +30,7 @@ class FeatureSource:
     encoder: str | None = None  # for files that do not name theirs
     mpp: float | None = None  # of every slide's level 0
     nearest: bool = False
-    ratio: int | None = None  # the cohort's, once it is known
+    usual: Recipe | None = None  # the cohort's, once it is known
 
     @property
     def sets(self) -> list[FeatureSet]:
@@ -67,7 +67,7 @@ class FeatureSource:
         scales = [_in_pixels(patches, mpp) for patches in scales]
         if self.high:
             in_order = bool(self.low.dsca_level and self.high.dsca_level)
-            regions = two_scales(scales[0], scales[1], path, ratio=self.ratio, in_order=in_order, nearest=self.nearest)
+            regions = two_scales(scales[0], scales[1], path, usual=self.usual, in_order=in_order, nearest=self.nearest)
         else:
             regions = one_scale(scales[0], path)
         tokens = regions.tokens
@@ -122,6 +122,12 @@ class FeatureSource:
             ratio=ratio,
             positions=tokens.xy is not None,
         )
+
+
+def describe_tokens(recipe: Recipe) -> str:
+    scales = f"two resolutions (λ = {recipe.ratio})" if recipe.ratio else "one resolution"
+    positions = "with positions" if recipe.positions else "no positions"
+    return f"{recipe.width} wide, {scales}, {positions}; from {recipe.origin}, encoder {recipe.encoder}"
 
 
 def _in_pixels(patches: Patches, mpp: float | None) -> Patches:

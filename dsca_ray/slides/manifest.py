@@ -9,14 +9,16 @@ from dsca_ray.cohort.ids import id_column
 from dsca_ray.cohort.values import numbers, present
 from dsca_ray.cohort.vocabulary import PATIENT
 from dsca_ray.errors import InputError
-from dsca_ray.tables import find_column, read_table, some
+from dsca_ray.tables import column_key, find_column, read_table, some
 
 _PATH = (
     *("path", "slide_path", "wsi_path", "file_path", "filepath", "image_path", "file", "filename", "file_name"),
     *("wsi", "slide", "image"),
 )
 _ID = ("slide_id", "slideid")
-_MPP = ("mpp", "microns_per_pixel", "um_per_px", "um_per_pixel", "um_px", "μm_px", "μm_per_px", "μm_per_pixel")
+_MICRONS = ("um", "μm", "microns")
+_UNITS = tuple(f"{length}_{pixel}" for length in _MICRONS for pixel in ("px", "pixel", "per_px", "per_pixel"))
+_MPP = ("mpp", *_UNITS, *(f"mpp_{unit}" for unit in _UNITS))
 _MASK = ("mask", "mask_path", "mask_file", "geojson")
 _GDC = ("id", "md5")
 
@@ -53,6 +55,9 @@ def read_manifest(path: str) -> list[ManifestRow]:
         )
     if all(cells(key).any() for key in _GDC):  # GDC's download manifest: each file is in a folder named by its id
         files = cells("id") + "/" + files
+    unclear = [column for column in table if {"mpp", *_MICRONS} & set(column_key(column).split("_"))]
+    if unclear and not find_column(table, path, _MPP):
+        raise InputError(f"{path}: is `{unclear[0]}` the slides' µm per pixel? Rename it `mpp` if so, or remove it.")
     mpps = numbers(cells(*_MPP), path, thousands=False)
     if (mpps <= 0).any():
         raise InputError(f"{path}, row {(mpps <= 0).idxmax()}: µm per pixel must be above 0. Correct it or empty it.")

@@ -1,6 +1,6 @@
 """An audit of a study's inputs, before any compute."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from dsca_ray.cohort.cohort import Cohort, Fold
@@ -10,6 +10,7 @@ from dsca_ray.cohort.splits import make_folds
 from dsca_ray.config.load import ConfigSource, load_config
 from dsca_ray.config.study import Config
 from dsca_ray.errors import InputError
+from dsca_ray.features.source import describe_tokens
 from dsca_ray.slides.discovery import find_slides
 from dsca_ray.storage import Location
 from dsca_ray.survival.bins import fit_bins
@@ -24,10 +25,11 @@ _MOST_LISTED = 20
 @dataclass(frozen=True)
 class Audit:
     cohort: Cohort
-    folds: list[Fold]
-    bin_edges: dict[int, list[float]]  # by fold
-    problems: list[str]  # what would stop training
+    folds: list[Fold] = field(default_factory=list)
+    bin_edges: dict[int, list[float]] = field(default_factory=dict)  # by fold
+    problems: list[str] = field(default_factory=list)  # what would stop training
     slides: "SlideAudit | None" = None
+    tokens: str = ""  # in words
 
     @property
     def patients(self) -> int:
@@ -58,6 +60,7 @@ class Audit:
                 {"fold": fold.index, **self._fold_counts(fold), "bin_edges": self.bin_edges.get(fold.index)}
                 for fold in self.folds
             ],
+            "tokens": self.tokens or None,
             "extraction": asdict(self.slides) if self.slides else None,
             "excluded_by_reason": count_reasons(cohort.exclusions),
             "excluded": cohort.exclusions.to_dict("records"),
@@ -72,8 +75,8 @@ class Audit:
             edges = ", ".join(f"{edge:.4g}" for edge in self.bin_edges.get(fold.index, ()))
             lines.append(f"{f'  fold {fold.index}':<12}{parts}" + (f"; bin edges {edges}" if edges else ""))
         facts = {"Follow-up": f"{times.min():g} to {times.max():g}, median {times.median():g} {self.cohort.time_unit}"}
-        facts |= self.slides.lines() if self.slides else {}
-        lines += [f"{label + ':':<12}{text}".rstrip() for label, text in facts.items()]
+        facts |= self.slides.lines() if self.slides else {"Tokens": self.tokens}
+        lines += [f"{label + ':':<12}{text}".rstrip() for label, text in facts.items() if text]
         if self.slides and self.slides.failing:
             lines += ["", "Slides that will give no tokens:", *_listed([*map(": ".join, self.slides.failing.items())])]
         if len(excluded := self.cohort.exclusions):
@@ -102,9 +105,8 @@ def check(
     """How the table is read, who is left out and why, what the slides would give, and whether folds can be made."""
     dotted: dict[str, Any] = {"splits.file": splits}
     settings = load_config(config, labels=labels, slides=slides, tokens=tokens, **dotted)
-    cohort, slide_audit = _cohort(settings, every_slide)
-    folds: list[Fold] = []
-    edges, problems = {}, []
+    audit = _with_slides(settings, every_slide) if settings.slides else _with_tokens(settings)
+    cohort, folds, edges, problems = audit.cohort, list[Fold](), {}, list(audit.problems)
     try:
         cohort, folds = make_folds(cohort, settings.splits, settings.seed)
         for fold in folds:
@@ -115,24 +117,30 @@ def check(
         if settings.splits.file and not folds:  # a bad file is bad input; a small cohort is a finding
             raise
         problems.append(str(error))
-    return Audit(cohort, folds, edges, problems, slide_audit)
+    return replace(audit, cohort=cohort, folds=folds, bin_edges=edges, problems=problems)
 
 
-def _cohort(settings: Config, every_slide: bool) -> "tuple[Cohort, SlideAudit | None]":
-    labels = settings.path("labels")
-    if settings.slides:
-        from dsca_ray.stages.check_slides import audit_slides  # OpenSlide and OpenCV, which a table does not need
+def _with_slides(settings: Config, every_slide: bool) -> Audit:
+    from dsca_ray.stages.check_slides import audit_slides  # OpenSlide and OpenCV, which a table does not need
 
-        sources = find_slides(settings.slides, mpp=settings.mpp, masks=settings.masks)
-        found = {source.slide_id: source.patient_id for source in sources}
-        cohort = load_cohort(labels, settings.cohort, found)  # a table's faults, before the wait for slides
-        audit = audit_slides(sources, settings, every_slide=every_slide)
-        return load_cohort(labels, settings.cohort, found, audit.failing) if audit.failing else cohort, audit
+    sources = find_slides(settings.path("slides"), mpp=settings.mpp, masks=settings.masks)
+    found = {source.slide_id: source.patient_id for source in sources}
+    cohort = load_cohort(settings.path("labels"), settings.cohort, found)  # a table's faults, before the wait
+    slides = audit_slides(sources, settings, every_slide=every_slide)
+    if all(slide in slides.failing for own in cohort.slides.values() for slide in own):
+        return Audit(cohort, problems=["None of these patients' slides will give tokens."], slides=slides)
+    if slides.failing:
+        cohort = load_cohort(settings.path("labels"), settings.cohort, found, slides.failing)
+    return Audit(cohort, slides=slides)
+
+
+def _with_tokens(settings: Config) -> Audit:
     if not settings.tokens:
-        return load_cohort(labels, settings.cohort), None
+        return Audit(load_cohort(settings.path("labels"), settings.cohort))
     folder = TokenFolder(settings.tokens)
-    folder.recipe()
-    tables, statuses = folder.infos(folder.tables()), folder.statuses()
+    recipe, tables, statuses = folder.recipe(), folder.infos(folder.tables()), folder.statuses()
     unusable = {key: f"{one.status}: {one.reason}" for key, one in statuses.items() if key not in tables and one.reason}
     found = {key: statuses[key].patient_id if key in statuses else None for key in (*tables, *unusable)}
-    return load_cohort(labels, settings.cohort, found, unusable), None
+    cohort = load_cohort(settings.path("labels"), settings.cohort, found, unusable)
+    regions = [sum(tables[slide].regions for slide in own) for own in cohort.slides.values()]
+    return Audit(cohort, tokens=f"{describe_tokens(recipe)}; {min(regions):,} to {max(regions):,} regions a patient")

@@ -9,7 +9,7 @@ from dsca_ray.features.exporting import export_from
 from dsca_ray.features.folders import find_sets
 from dsca_ray.features.importing import import_into
 from dsca_ray.features.sidecar import Sidecar
-from dsca_ray.features.source import FeatureSource
+from dsca_ray.features.source import FeatureSource, describe_tokens
 from dsca_ray.stages.outputs import lasting
 from dsca_ray.storage import Location
 from dsca_ray.tokens.folder import SlideStatus, TokenFolder
@@ -39,12 +39,8 @@ class Transfer:
         lines.append(
             f"{counts['done']:,} slides done, {counts['empty']} empty, {counts['failed']} failed; {regions:,} regions"
         )
-        if recipe := self.recipe:
-            scales = f"two resolutions (λ = {recipe.ratio})" if recipe.ratio else "one resolution"
-            positions = "with positions" if recipe.positions else "no positions"
-            lines.append(
-                f"Tokens: {recipe.width} wide, {scales}, {positions}; {recipe.origin}, encoder {recipe.encoder}"
-            )
+        if self.recipe:
+            lines.append(f"Tokens: {describe_tokens(self.recipe)}")
         return "\n".join([*lines, f"Written to {self.path}"])
 
 
