@@ -5,6 +5,7 @@ whatever it is sent with.
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -35,10 +36,32 @@ class Batches:
         return torch.cat(tokens)[: len(patches)].cpu()
 
 
+class Replayed:
+    """A network recorded as a CUDA graph, because launching its kernels one by one takes as long as running them."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._recorded: tuple[Tensor, torch.cuda.CUDAGraph, Tensor] | None = None
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        with torch.cuda.device(pixels.device):
+            if self._recorded is None or self._recorded[0].shape != pixels.shape:
+                self._network(pixels)  # libraries choose their kernels here, which they cannot do while recording
+                given, graph = pixels.clone(), torch.cuda.CUDAGraph()
+                with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
+                    tokens = self._network(given)
+                self._recorded = given, graph, tokens
+            given, graph, tokens = self._recorded
+            given.copy_(pixels)
+            graph.replay()
+            return tokens.clone()
+
+
 class CudaBatches:
     """While one batch is encoded, the next ones are copied to pinned memory and on to the GPU."""
 
     _SLOTS = 3
+    _COPIERS = 4  # one thread copies pixels more slowly than a large GPU encodes them
 
     def __init__(self, network: Network, device: torch.device, patch_px: int, size: int) -> None:
         self.size = size
@@ -47,6 +70,7 @@ class CudaBatches:
         self._on_gpu = torch.zeros(shape, dtype=torch.uint8, device=device)
         network(self._on_gpu[0])  # finds out whether the size fits
         self._pinned = torch.zeros(shape, dtype=torch.uint8, pin_memory=True)
+        self._copiers = ThreadPoolExecutor(self._COPIERS)
         self._transfers = torch.cuda.Stream(device)
         self._encoded = [torch.cuda.current_stream(device).record_event() for _ in range(self._SLOTS)]
 
@@ -65,7 +89,8 @@ class CudaBatches:
         for index, start in enumerate(range(0, len(patches), self.size)):
             slot, part = index % self._SLOTS, patches[start : start + self.size]
             self._encoded[slot].synchronize()
-            self._pinned[slot].numpy()[: len(part)] = part
+            pieces = (np.array_split(rows, self._COPIERS) for rows in (self._pinned[slot].numpy()[: len(part)], part))
+            list(self._copiers.map(np.copyto, *pieces))
             with torch.cuda.stream(self._transfers):
                 self._on_gpu[slot].copy_(self._pinned[slot], non_blocking=True)
             compute.wait_stream(self._transfers)

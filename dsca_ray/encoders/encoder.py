@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from dsca_ray.config.encoder import EncoderSettings
-from dsca_ray.encoders.batching import Batches, CudaBatches, Network
+from dsca_ray.encoders.batching import Batches, CudaBatches, Network, Replayed
 from dsca_ray.encoders.checkpoint import Checkpoint
 from dsca_ray.encoders.kernels import fastest_dtype
 from dsca_ray.encoders.locate import located
@@ -18,7 +18,7 @@ from dsca_ray.encoders.resnet import TruncatedResNet
 from dsca_ray.errors import InputError
 
 _CPU = torch.device("cpu")
-_CPU_BATCH = 4
+_CPU_BATCH = 4  # enough to hide each call's overhead, and the activations still fit in the cache
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,8 @@ def load_encoder(settings: EncoderSettings, device: torch.device, patch_px: int)
     network = _load_network(settings, device, dtype)
     with torch.inference_mode():
         if device.type == "cuda":
+            # An arbitrary model may wait on the host, which a recording cannot hold.
+            network = Replayed(network) if getattr(network, "replayable", False) else network
             return Encoder(CudaBatches.largest(network, device, patch_px), patch_px, dtype)
         # Freeing one large block raises glibc's thresholds, so that it keeps the memory of activations instead of
         # handing it to the kernel and faulting it back in for every layer.

@@ -1,6 +1,6 @@
 """The default encoder: ResNet-50 to its third stage, run straight from the checkpoint with everything folded."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 import torch.nn.functional as F
@@ -8,18 +8,22 @@ from torch import Tensor
 
 from dsca_ray.encoders.kernels import Convolution, Pair, convolution_for, max_pool
 from dsca_ray.encoders.presets import IMAGENET_MEAN, IMAGENET_STD
+from dsca_ray.encoders.winograd import Winograd, pays_off
 
 _BLOCKS = {"layer1": 3, "layer2": 4, "layer3": 6}
 _NORM_EPSILON = 1e-5
 _MARGIN = 3  # the first convolution's padding
 
-# Pixels enter as their difference from this grey, a whole number that is exact in half precision. Near it the rounding
-# of the first weights cancels, which keeps pale and blank patches as accurate as dark ones.
+# Pixels enter as their difference from this grey: whole numbers, exact in half precision, and small on pale tissue.
 _PALE = 230
+
+_Layer = Callable[[Tensor], Tensor]
 
 
 class TruncatedResNet:
     """uint8 [n, px, px, 3] to float32 [n, 1024]."""
+
+    replayable = True
 
     def __init__(self, state: Mapping[str, Tensor], device: torch.device, dtype: torch.dtype) -> None:
         self._state, self._device, self._dtype = state, device, dtype
@@ -58,21 +62,23 @@ class TruncatedResNet:
         bias = bias + (weight * (_PALE - mean)).sum((1, 2, 3))
         # 7 × 7 pixels at stride 2 are 7 × 4 pairs at stride (2, 1), and half precision multiplies channels in twos.
         by_pixel = F.pad(weight.permute(0, 2, 3, 1), (0, self._channels - 3, 0, 1))
+        # The eighth column is spare. It takes back the weights' rounding, which would add up over a flat colour.
+        by_pixel[:, 3, 7] = (by_pixel - by_pixel.to(self._dtype)).sum((1, 2))
         by_pair = by_pixel.reshape(len(weight), 7, 4, 2 * self._channels).permute(0, 3, 1, 2)
         return self._convolution(by_pair, bias, (2, 1), (0, 0))
 
-    def _block(self, name: str, stride: int) -> tuple[Convolution, Convolution, Convolution, Convolution | None]:
+    def _block(self, name: str, stride: int) -> tuple[_Layer, _Layer, Convolution, Convolution | None]:
         narrow, spatial, (weight, bias) = (self._folded(f"{name}.conv{i}", f"{name}.bn{i}") for i in (1, 2, 3))
         projection = None
         if name.endswith(".0"):
             shortcut = self._folded(f"{name}.downsample.0", f"{name}.downsample.1")
             projection, bias = self._convolution(*shortcut, (stride, stride)), bias + shortcut[1]
-        return (
-            self._convolution(*narrow),
-            self._convolution(*spatial, (stride, stride), (1, 1)),
-            self._convolution(weight, bias),
-            projection,
-        )
+        return self._convolution(*narrow), self._spatial(*spatial, stride), self._convolution(weight, bias), projection
+
+    def _spatial(self, weight: Tensor, bias: Tensor, stride: int) -> _Layer:
+        if stride == 1 and pays_off(self._device, len(weight)):
+            return Winograd([self._convolution(row, bias, padding=(0, 1)) for row in Winograd.weights(weight)])
+        return self._convolution(weight, bias, (stride, stride), (1, 1))
 
     def _folded(self, convolution: str, norm: str) -> tuple[Tensor, Tensor]:
         gain, shift, mean, variance = (

@@ -15,7 +15,7 @@ class TransformersNetwork:
             from transformers import AutoImageProcessor, AutoModel
         except ImportError as error:
             raise InputError(
-                f"{checkpoint.folder} is a transformers model. Run `pip install 'dsca-ray[transformers]'` on every node."
+                f"{checkpoint.folder} is a transformers model. Run `pip install transformers` on every node."
             ) from error
         options = {"local_files_only": True, "trust_remote_code": False}
         self._processor = AutoImageProcessor.from_pretrained(checkpoint.folder, **options)

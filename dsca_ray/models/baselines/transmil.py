@@ -1,6 +1,7 @@
 """TransMIL (Shao et al., 2021): Nyström attention, with convolutions over the tokens folded into a square."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -20,19 +21,56 @@ def _by_head(rows: Tensor) -> Tensor:
     return rows.unflatten(1, (_HEADS, -1)).transpose(0, 1)[None]
 
 
-def _pseudo_inverse_times(matrix: Tensor, values: Tensor) -> Tensor:
-    """Z @ values, after six rounds of Z ← ¼ Z (13 − AZ (15 − AZ (7 − AZ))), for each head's matrix A."""
-    inverse = matrix.mT / (matrix.sum(-1).amax() * matrix.sum(-2).amax())
+def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if not query.is_cpu:
+        return functional.scaled_dot_product_attention(query, key, value)
+    # One side is only the landmarks, so the weights are small, and plain products are faster than the fused kernel.
+    return (query / 8 @ key.mT).softmax(-1) @ value
+
+
+def pseudo_inverse_times(matrix: Tensor, values: Tensor) -> Tensor:
+    """Z @ values, after six rounds of Z ← ¼ Z (13 − AZ (15 − AZ (7 − AZ))), for each head's matrix A.
+
+    With E = 1 − AZ, a round is Z ← Z (1 + E + E² + ¼ E³) and E ← ¼ E² (3 E + E²). So it needs two products of square
+    matrices instead of four, and Z itself is never formed.
+    """
+    start = matrix.mT / (matrix.sum(-1).amax() * matrix.sum(-2).amax())
+    errors = [torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device) - matrix @ start]
     for _ in range(5):
-        product = matrix @ inverse
-        cubic = torch.baddbmm(product, product, product, beta=7, alpha=-1)
-        cubic = torch.baddbmm(product, product, cubic, beta=15, alpha=-1)
-        inverse = torch.baddbmm(inverse, inverse, cubic, beta=13 / 4, alpha=-1 / 4)
-    # The last round is applied to the values, which have a quarter of the columns.
-    product, result = matrix @ inverse, values
-    for coefficient in (7, 15, 13):
-        result = torch.baddbmm(values, product, result, beta=coefficient, alpha=-1)
-    return 0.25 * inverse @ result
+        square = errors[-1] @ errors[-1]
+        errors.append(square @ torch.lerp(errors[-1], square, 0.25))
+    for error in reversed(errors):
+        values = values + error @ (values + error @ (values + error @ values / 4))
+    return start @ values
+
+
+def _depthwise(image: Tensor, kernel: Tensor) -> Tensor:
+    """[rows, columns, 512] to the same, by one zero-padded kernel a channel."""
+    image, kernel = image[None].permute(0, 3, 1, 2), kernel.to(image.dtype)
+    with full_precision(image):
+        result = _Depthwise.apply(image, kernel) if image.is_cpu else _convolve(image, kernel)
+    return result[0].permute(1, 2, 0)
+
+
+def _convolve(image: Tensor, kernel: Tensor) -> Tensor:
+    return functional.conv2d(image, kernel, padding=[side // 2 for side in kernel.shape[2:]], groups=_WIDTH)
+
+
+class _Depthwise(torch.autograd.Function):
+    """Both gradients as forward convolutions, which oneDNN runs some twenty times faster for kernels this wide."""
+
+    @staticmethod
+    def forward(ctx: Any, image: Tensor, kernel: Tensor) -> Tensor:
+        ctx.save_for_backward(image, kernel)
+        return _convolve(image, kernel)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
+        image, kernel = ctx.saved_tensors
+        down, across = (side // 2 for side in kernel.shape[2:])
+        padded = functional.pad(image, (across, across, down, down))
+        kernel_grad = functional.conv2d(padded, grad.transpose(0, 1), groups=_WIDTH).transpose(0, 1)
+        return _convolve(grad, kernel.flip(2, 3)), kernel_grad
 
 
 class NystromAttention(nn.Module):
@@ -54,15 +92,14 @@ class NystromAttention(nn.Module):
         means = functional.pad(normed, (0, 0, padding, 0)).unflatten(0, (_LANDMARKS, -1)).mean(1)
         query_marks, key_marks = _by_head(self.query(means)), _by_head(self.key(means))
 
-        summaries = functional.scaled_dot_product_attention(query_marks, _by_head(key), _by_head(value))
+        summaries = _attend(query_marks, _by_head(key), _by_head(value))
         with full_precision(tokens):  # the iteration amplifies rounding
             scores = at_least_float32(query_marks[0]) @ at_least_float32(key_marks[0]).mT / 8
-            mixed = _pseudo_inverse_times(scores.softmax(-1), at_least_float32(summaries[0]))
-        attended = functional.scaled_dot_product_attention(_by_head(query), key_marks, mixed[None].to(query.dtype))
+            mixed = pseudo_inverse_times(scores.softmax(-1), at_least_float32(summaries[0]))
+        attended = _attend(_by_head(query), key_marks, mixed[None].to(query.dtype))
 
-        nearby = value[None, None, padding : padding + rows + _TAPS // 2].permute(0, 3, 1, 2)
         taps = self.local.weight.repeat_interleave(_WIDTH // _HEADS, 0)[:, None]
-        local = functional.conv2d(nearby, taps, padding=(0, _TAPS // 2), groups=_WIDTH)[0, :, 0, :rows].T
+        local = _depthwise(value[None, padding : padding + rows + _TAPS // 2], taps)[0, :rows]
         return tokens[:rows] + self.dropout(self.out(attended[0].transpose(0, 1).flatten(1) + local))
 
 
@@ -74,14 +111,10 @@ class SquareConvolution(nn.Module):
         self.large, self.medium, self.small = (nn.Conv2d(_WIDTH, _WIDTH, size, groups=_WIDTH) for size in (7, 5, 3))
 
     def forward(self, tokens: Tensor) -> Tensor:
-        kernel = self.large.weight + functional.pad(
-            self.medium.weight + functional.pad(self.small.weight, [1] * 4), [1] * 4
-        )
-        bias = sum(layer.bias for layer in (self.large, self.medium, self.small))
-        image = tokens.unflatten(0, (1, math.isqrt(len(tokens)), -1)).permute(0, 3, 1, 2)
-        return tokens + functional.conv2d(image, kernel, bias, padding=3, groups=_WIDTH).permute(0, 2, 3, 1).flatten(
-            0, 2
-        )
+        layers = (self.large, self.medium, self.small)
+        kernel = torch.stack([functional.pad(layer.weight, [margin] * 4) for margin, layer in enumerate(layers)]).sum(0)
+        bias = torch.stack([layer.get_parameter("bias") for layer in layers]).sum(0).to(tokens.dtype)
+        return tokens + bias + _depthwise(tokens.unflatten(0, (math.isqrt(len(tokens)), -1)), kernel).flatten(0, 1)
 
 
 class TransMIL(SurvivalModel):

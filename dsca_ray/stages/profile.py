@@ -1,0 +1,134 @@
+"""The size and speed of the models."""
+
+import statistics
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from dsca_ray.config.load import ConfigSource, load_config
+from dsca_ray.config.model import ModelSettings
+from dsca_ray.errors import InputError
+from dsca_ray.models.baselines.catalog import BASELINES
+from dsca_ray.models.interface import Bag, SurvivalModel, TokenShape
+from dsca_ray.models.registry import MODEL_NAMES
+from dsca_ray.models.size import PAPER_REGIONS, PAPER_SHAPE, count, example
+from dsca_ray.progress import Progress
+
+MAX_REGIONS = 10_000
+MAX_HIGH_TOKENS = 160_000
+
+# Parameters and MACs as Liu et al. (2023) give them, for 210 regions.
+PUBLISHED = {
+    "dsca": (6.31e6, 2.51e9),
+    "dsca-low": (3.15e6, 0.695e9),
+    "dsca-high": (1.58e6, 1.61e9),
+    "dsca-mean": (5.32e6, 2.43e9),
+    "dsca-conv2d": (9.45e6, 13.08e9),
+    "dsca-add": (5.42e6, 2.33e9),
+    "dsca-no-pe": (6.31e6, 2.51e9),
+    "deep-sets": (657.16e3, 1.76e9),
+    "attention-mil": (920.07e3, 2.64e9),
+    "deep-attn-misl": (1.18e6, 1.77e9),
+    "deep-graph-conv": (790.02e3, 2.42e9),
+    "patch-gcn": (1.38e6, 3.75e9),
+    "setransurv": (1.58e6, 1.22e9),
+    "transmil": (2.67e6, 9.55e9),
+    "h2mil": (860.18e3, 4.94e9),
+}
+
+_DIFFERENCES = """\
+MACs are what one forward pass really computes. The published counts leave out DSCA's cross-attention and TransMIL's
+attention products. Our H2MIL has no unused layers, and gets the same output from fewer products."""
+
+_MOST_PASSES = 7
+_ENOUGH_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class ModelProfile:
+    model: str
+    parameters: int
+    macs: int
+    latency_ms: float  # one forward pass in float32
+    regions: int
+    device: str
+    published_parameters: int | None  # None where the paper has no figure for this model, size or settings
+    published_macs: int | None
+
+
+@dataclass(frozen=True)
+class Profile:
+    models: list[ModelProfile]
+    shape: TokenShape
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [asdict(model) for model in self.models]
+
+    def summary(self) -> str:
+        rows = [("model", "parameters", "published", "MACs", "published", "latency")] + [
+            (
+                one.model,
+                f"{one.parameters:,}",
+                f"{one.published_parameters / 1e6:.2f}M" if one.published_parameters else "-",
+                f"{one.macs / 1e9:.3f}G",
+                f"{one.published_macs / 1e9:g}G" if one.published_macs else "-",
+                f"{one.latency_ms:.1f} ms",
+            )
+            for one in self.models
+        ]
+        first = self.models[0]
+        title = (
+            f"One patient of {first.regions:,} regions (λ = {self.shape.ratio}, tokens {self.shape.width} wide); "
+            f"latency in float32 on {first.device}."
+        )
+        table = "\n".join(f"{name:<16}" + "".join(f"{cell:>12}" for cell in cells) for name, *cells in rows)
+        return "\n\n".join([title, table, _DIFFERENCES])
+
+
+def profile(model: str | None = None, *, regions: int = PAPER_REGIONS, config: ConfigSource = None) -> Profile:
+    """Every model, or the one named, on a bag of random tokens. The config gives λ and the `model` settings."""
+    settings = load_config(config)
+    shape = TokenShape(PAPER_SHAPE.width, settings.tiling.ratio, positions=True)
+    if not 1 <= regions <= (most := min(MAX_REGIONS, MAX_HIGH_TOKENS // settings.tiling.ratio**2)):
+        raise InputError(f"--regions {regions}: give a number from 1 to {most:,}.")
+    names = [model] if model else MODEL_NAMES
+    progress, profiles = Progress("Profiling", "models", len(names)), []
+    for name in names:
+        own = settings.model.model_copy(update={"name": name})
+        if name in BASELINES:
+            own = ModelSettings(name=name, bins=own.bins)
+        profiles.append(_profile_one(own, shape, regions))
+        progress.advance()
+    progress.finish()
+    return Profile(profiles, shape)
+
+
+def _profile_one(settings: ModelSettings, shape: TokenShape, regions: int) -> ModelProfile:
+    model, bag = example(settings, shape, regions)
+    size = count(model, bag)
+    parameters = macs = None
+    if settings.name in PUBLISHED and settings.model_dump() == ModelSettings(name=settings.name).model_dump():
+        parameters, macs = map(round, PUBLISHED[settings.name])
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return ModelProfile(
+        model=settings.name,
+        parameters=size.parameters,
+        macs=size.macs,
+        latency_ms=round(1000 * _latency(model.to(device), bag.to(device, torch.float32)), 3),
+        regions=regions,
+        device=torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} CPU thread(s)",
+        published_parameters=parameters,
+        published_macs=macs if (regions, shape) == (PAPER_REGIONS, PAPER_SHAPE) else None,
+    )
+
+
+@torch.no_grad()
+def _latency(model: SurvivalModel, bag: Bag) -> float:
+    seconds: list[float] = []
+    while len(seconds) < 2 or (len(seconds) < _MOST_PASSES and sum(seconds) < _ENOUGH_SECONDS):
+        start = time.perf_counter()
+        model(bag).cpu()
+        seconds.append(time.perf_counter() - start)
+    return statistics.median(seconds[1:])  # the first pass sets kernels up
