@@ -54,7 +54,7 @@ def _time_label(metrics: dict[str, Any]) -> str:
 
 def _pair() -> tuple[Figure, Axes, Axes]:
     figure = Figure(figsize=(8.4, 3.3))
-    margins = {"left": 0.085, "right": 0.98, "bottom": 0.16, "top": 0.96, "wspace": 0.27}
+    margins = {"left": 0.085, "right": 0.98, "bottom": 0.16, "top": 0.91, "wspace": 0.27}
     left, right = figure.subplots(1, 2, gridspec_kw=margins)
     return figure, left, right
 
@@ -178,5 +178,5 @@ def _training(metrics: dict[str, Any]) -> Figure | None:
     for axes in (left, right):
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
     if len(metrics["training"]) <= 10:
-        right.legend(fontsize=8, ncols=2)
+        figure.legend(loc="upper center", fontsize=8, ncols=10, columnspacing=1, handlelength=1.5, borderaxespad=0)
     return figure

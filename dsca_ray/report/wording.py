@@ -22,7 +22,7 @@ def estimate(entry: dict[str, Any], style: str = ".3f", label: str = "") -> str:
     if value is None:
         return f"not estimable: {entry['reason']}"
     if entry["low"] is None:
-        return f"{value:{style}} (too few events for an interval)"
+        return f"{value:{style}} (no interval)"
     return f"{value:{style}} ({label}{entry['low']:{style}} to {entry['high']:{style}})"
 
 

@@ -50,7 +50,10 @@ class Score:
 
     def described(self, reason: str) -> dict[str, Any]:
         """The estimate for a JSON file, with `reason` if there is no value."""
-        return not_estimable(reason) if np.isnan(self.value) else asdict(self.estimate())
+        if (found := self.estimate()).value is None:
+            return not_estimable(reason)
+        # Resamples that all agree show too few patients, not certainty.
+        return asdict(found if found.low != found.high else Estimate(found.value, None, None))
 
 
 def not_estimable(reason: str) -> dict[str, Any]:

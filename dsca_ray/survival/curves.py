@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 DAYS_PER_UNIT = {"days": 1.0, "months": 365.25 / 12, "years": 365.25}
 
-_CALENDAR_STEPS = {"days": (1, 2, 7, 14, 30, 90, 180, 365, 730, 1825, 3650), "months": (1, 2, 3, 6, 12, 24, 60, 120)}
+_CALENDAR_STEPS = {"days": (1, 2, 7, 14, 30, 90, 182.5, 365, 730, 1825, 3650), "months": (1, 2, 3, 6, 12, 24, 60, 120)}
 
 
 def curves_at(survival: np.ndarray, curve_times: Sequence[float], times: ArrayLike) -> np.ndarray:

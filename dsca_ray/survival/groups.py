@@ -35,7 +35,10 @@ def kaplan_meier(patients: pd.DataFrame, ticks: list[float]) -> dict[str, Any]:
 
 
 def _loses_one_while_the_other_is_followed(group: pd.DataFrame, other: pd.DataFrame) -> bool:
-    return bool((group["event"] & (group["time"] <= other["time"].max())).any())
+    # An event that nobody outlasts tells nothing about either group.
+    everyone = pd.concat([group, other])
+    outlasted = (group["time"] < everyone["time"].max()) | (group["time"] <= everyone["time"][~everyone["event"]].max())
+    return bool((group["event"] & outlasted & (group["time"] <= other["time"].max())).any())
 
 
 def compare_groups(low: pd.DataFrame, high: pd.DataFrame) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -7,6 +7,7 @@ import torch
 from dsca_ray.config.load import load_config
 from dsca_ray.runs.folder import RunFolder
 from dsca_ray.runs.study import Study, cohort_with_tokens
+from dsca_ray.spreadsheet import unguard
 from dsca_ray.tokens.folder import TokenFolder
 from dsca_ray.training.fold import train_fold
 from tests.support.cohorts import write_slide
@@ -53,3 +54,8 @@ def trained_run(out, tokens, labels, settings=QUICK):
     for job in study.jobs(run):
         train_fold(job, torch.device("cpu"))
     return run
+
+
+def read_predictions(path):
+    table = pd.read_csv(path, dtype={"patient_id": str}, float_precision="round_trip")
+    return table.set_index(table.pop("patient_id").map(unguard))
