@@ -10,7 +10,7 @@ from dsca_ray.runs.study import Study, cohort_with_tokens
 from dsca_ray.spreadsheet import unguard
 from dsca_ray.tokens.folder import TokenFolder
 from dsca_ray.training.fold import train_fold
-from tests.support.cohorts import write_slide
+from tests.support.cohorts import RECIPE, write_slide
 
 QUICK = {
     "model.width": 16,
@@ -25,7 +25,7 @@ QUICK = {
 AWKWARD_IDS = ("<b>x</b>", "=1+1", "$x$", "../up", "007")
 
 
-def write_cohort(path, patients=90, seed=0, prefix="p", shift=0.0, ids=()):
+def write_cohort(path, patients=90, seed=0, prefix="p", shift=0.0, ids=(), recipe=RECIPE):
     """`path`/tokens and `path`/labels.csv. Tokens and age each carry risk; every third patient has two slides."""
     rng, folder, rows = np.random.default_rng(seed), TokenFolder(str(path / "tokens")), []
     for index in range(patients):
@@ -41,7 +41,8 @@ def write_cohort(path, patients=90, seed=0, prefix="p", shift=0.0, ids=()):
         }
         for letter in "ab"[: 1 + (index % 3 == 0)]:
             xy = [(512 * (cell % 3), 512 * (cell // 3)) for cell in range(rng.integers(2, 7))]
-            write_slide(folder, f"{prefix}{index:03}_{letter}", xy, rng, tissue + shift * (-1) ** np.arange(16))
+            offset = tissue + shift * (-1) ** np.arange(recipe.width)
+            write_slide(folder, f"{prefix}{index:03}_{letter}", xy, rng, offset, recipe)
             rows.append({"slide_id": f"{prefix}{index:03}_{letter}"} | patient)
     pd.DataFrame(rows).to_csv(path / "labels.csv", index=False)
     return path

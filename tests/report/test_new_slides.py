@@ -1,0 +1,45 @@
+"""From slides, through the real encoder, to predictions and a heat map."""
+
+import numpy as np
+import pytest
+
+from dsca_ray.config.load import load_config
+from dsca_ray.demo.histology import Painter, Tumour
+from dsca_ray.demo.svs import TileFormat, write_svs
+from dsca_ray.errors import InputError
+from dsca_ray.extraction.recipe import recipe_for
+from dsca_ray.stages.evaluate import evaluate
+from dsca_ray.stages.heatmap import heatmap
+from dsca_ray.stages.predict import predict
+from dsca_ray.tokens.folder import TokenFolder
+from tests.report.studies import QUICK, trained_run, write_cohort
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_slides_are_extracted_by_the_models_recipe(tmp_path):
+    recipe = recipe_for(load_config({"tiling": {"patch_px": 64, "ratio": 2, "high_mpp": 2}}))
+    write_cohort(tmp_path, 30, recipe=recipe)
+    run = trained_run(tmp_path / "run", tmp_path / "tokens", tmp_path / "labels.csv", QUICK | {"train.epochs": 1})
+    evaluate(run.path)
+
+    slides, random, tiles = tmp_path / "new", np.random.default_rng(0), TileFormat()
+    tissue, _ = Painter(random).slide(random, np.array([[True]]), Tumour(0.5, 0.5))
+    for name, image in (("tissue", tissue), ("glass", np.full_like(tissue, 243))):
+        write_svs(str(slides / f"{name}.svs"), tiles.pyramid(image, (1, 4)), tiles, mpp=None, objective=None)
+    (slides / "torn.svs").write_bytes(b"II*\0")
+
+    with pytest.raises(InputError, match=r"another recipe.*tiling\.ratio"):
+        predict(run.path, slides, tmp_path / "new.csv", config={"tiling.ratio": 4})
+    unscaled = predict(run.path, slides, tmp_path / "new.csv")
+    assert len(unscaled.failed) == unscaled.table.risk.isna().sum() == 3
+
+    result = predict(run.path, slides, tmp_path / "new.csv", mpp=0.5)
+    table = result.table.set_index("patient_id")
+    assert table.risk.notna().to_dict() == {"glass": False, "tissue": True, "torn": False}
+    assert "empty" in table.note["glass"]
+    assert [status.slide_id for status in result.failed] == ["torn"]
+    assert TokenFolder(str(tmp_path / "new-tokens")).recipe() == recipe
+    assert predict(run.path, tmp_path / "new-tokens", tmp_path / "again.csv").table.equals(result.table)
+
+    assert not heatmap(run.path, "tissue", tokens=tmp_path / "new-tokens", top=1).notes
+    assert (tmp_path / "run/heatmaps/tissue/top/patch-01.png").exists()
