@@ -13,11 +13,10 @@ from dsca_ray.slides.qc import draw_qc
 from dsca_ray.slides.reader import Slide
 from dsca_ray.slides.scale import region_size
 from dsca_ray.slides.stain import StainMap, fit_macenko
-from dsca_ray.slides.tissue import detect_tissue
+from dsca_ray.slides.tissue import DETECTION_MPP, detect_tissue
 
 MAX_GRID_CELLS = 1_000_000
 
-_OVERVIEW_MPP = 16.0
 _OVERVIEW_PX = (256, 2048)
 _STAIN_FIELDS, _STAIN_FIELD_PX = 48, 96
 
@@ -53,20 +52,39 @@ def survey(slide: Slide, tiling: TilingSettings, mask: str | None = None) -> Sur
             "check its µm per pixel, or raise tiling.patch_px."
         )
     longest = max(bounds.width, bounds.height)
-    overview = slide.thumbnail(int(np.clip(longest * slide.mpp / _OVERVIEW_MPP, *_OVERVIEW_PX)))
+    overview = slide.thumbnail(int(np.clip(longest * slide.mpp / DETECTION_MPP, *_OVERVIEW_PX)))
     if mask is None:
+        _refuse_dark_field(slide.path, overview)
         tissue = detect_tissue(overview, slide.mpp * longest / max(overview.shape[:2]))
     else:
         tissue = load_mask(mask, slide.size, bounds, overview.shape[:2])
-    rows, columns = np.nonzero(tissue_shares(tissue, bounds, region_px) >= tiling.min_tissue * (1 - 1e-6))
+    rows, columns = np.nonzero(kept_cells(tissue, bounds, region_px, tiling.min_tissue))
     origins = np.column_stack([bounds.x + columns * region_px, bounds.y + rows * region_px]).astype(np.int64)
-    if mask is None and not len(origins):
-        _refuse_dark_field(slide.path, overview)
     factor = region_px / (tiling.ratio * tiling.patch_px)
     stain = None
     if tiling.stain == "macenko" and len(origins):
         stain = fit_macenko(_tissue_sample(slide, tissue, factor))
     return Survey(tiling, origins, region_px, slide.mpp * factor, stain, bounds, overview, tissue)
+
+
+def kept_cells(tissue: np.ndarray, bounds: Box, region_px: int, min_tissue: float) -> np.ndarray:
+    """The grid cells that hold `min_tissue`, and one for each fragment of that size that the grid cuts too small."""
+    least = min_tissue * (1 - 1e-6)
+    kept = tissue_shares(tissue, bounds, region_px) >= least
+    rows, columns = (
+        ((np.arange(pixels) + 0.5) * length / pixels / region_px).astype(np.int32)
+        for pixels, length in zip(tissue.shape, (bounds.height, bounds.width), strict=True)
+    )
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(tissue.astype(np.uint8))
+    shares = stats[:, cv2.CC_STAT_AREA] * (bounds.width * bounds.height / tissue.size / region_px**2)
+    # A fragment that four cells could not hold below the threshold is long and thin: a scratch or an edge.
+    for label in 1 + np.flatnonzero((shares[1:] >= least) & (shares[1:] < 4 * least)):
+        left, top, width, height = stats[label, :4]
+        down, across = np.nonzero(labels[top : top + height, left : left + width] == label)
+        cells, counts = np.unique(rows[top + down] * kept.shape[1] + columns[left + across], return_counts=True)
+        if len(cells) <= 4 and not kept.flat[cells].any():
+            kept.flat[cells[counts.argmax()]] = True
+    return kept
 
 
 def tissue_shares(tissue: np.ndarray, bounds: Box, region_px: int) -> np.ndarray:
@@ -82,7 +100,9 @@ def tissue_shares(tissue: np.ndarray, bounds: Box, region_px: int) -> np.ndarray
 
 
 def _refuse_dark_field(path: str, overview: Pixels) -> None:
-    if np.median(overview.min(axis=2)) < 40 and np.mean(overview.min(axis=2) > 160) < 0.02:
+    # Black borders can fill most of a brightfield scan too, but then the rest holds glass or bright tissue.
+    darkest_channel = overview[::4, ::4].min(axis=2)
+    if np.median(darkest_channel) < 25 and np.mean(darkest_channel > 120) < 0.02:
         raise SlideError(
             f"{path} has a black background, as a fluorescence scan does, and tissue is found only in brightfield; "
             "leave it out, or supply a mask."
