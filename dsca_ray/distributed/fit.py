@@ -8,10 +8,10 @@ from typing import Any
 
 import ray
 import ray.train
-from ray.train.backend import Backend, BackendConfig
 
 from dsca_ray.config.resources import ResourceSettings
 from dsca_ray.distributed.capacity import Capacity
+from dsca_ray.distributed.trainer import FoldTrainer
 from dsca_ray.errors import DscaError, hopeless
 from dsca_ray.training.job import Epoch, FoldJob
 from dsca_ray.tuning.trial import Trial
@@ -25,7 +25,7 @@ class Placement:
     """What one trainer asks for, and how many fit at once."""
 
     workers: int
-    cpus: int
+    cpus: float
     gpus: float
     slots: int
 
@@ -43,23 +43,12 @@ class Placement:
             sharing = min(settings.folds_per_gpu, -(-fits // capacity.most_gpus)) if workers == 1 else 1
             return Placement(workers, 0, int(1e4 / sharing) / 1e4, capacity.most_gpus * sharing // workers)
         capacity.require(work, cpus=workers)
+        if capacity.fixed and workers == 1 and 1 <= (rounds := fits // capacity.cpus) <= 2:
+            # Five folds on two cores go three and two, rather than leaving a core idle beside the last.
+            at_once = -(-fits // rounds)
+            return Placement(1, int(1e4 * capacity.cpus / at_once) / 1e4, 0, at_once)
         cpus = max(1, min(capacity.most_cpus // (fits * workers), capacity.smallest_node_cpus, _MOST_THREADS))
         return Placement(workers, cpus, 0, capacity.most_cpus // (cpus * workers))
-
-
-class _Backend(Backend):
-    share_cuda_visible_devices = True
-
-
-@dataclass
-class _OwnProcessGroup(BackendConfig):
-    """In place of TorchConfig, whose rendezvous listens on every interface, even for one worker."""
-
-    backend: str = "own"
-
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _Backend
 
 
 def _join_process_group(cuda: bool) -> None:
@@ -86,7 +75,7 @@ def _train_loop(config: dict[str, Any]) -> DscaError | None:
     device = ray.train.torch.get_device() if cuda else torch.device("cpu")
     if cuda:
         torch.cuda.set_device(device)
-    torch.set_num_threads(max(placement.cpus, 1))
+    torch.set_num_threads(max(int(placement.cpus), 1))
     if placement.workers > 1:
         _join_process_group(cuda)
 
@@ -109,16 +98,13 @@ def _train_loop(config: dict[str, Any]) -> DscaError | None:
 
 def run_fit(trial: Trial, placement: Placement, board: Any) -> DscaError | None:
     """Train to the end, restarting from the fold's checkpoint when a worker dies. Returns what stopped it."""
-    from ray.train.torch import TorchTrainer
-
     resources = {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {})
     # Ray Train's own folder stays empty: folds keep their checkpoints with their results.
     with tempfile.TemporaryDirectory(prefix="dsca-ray-train-") as scratch:
-        trainer = TorchTrainer(
+        trainer = FoldTrainer(
             _train_loop,
             # By reference, so that the controller and the dashboard never load the patients.
             train_loop_config={"name": trial.name, "work": [ray.put((trial, board, placement))]},
-            torch_config=_OwnProcessGroup(),  # type: ignore[arg-type]
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers, use_gpu=placement.gpus > 0, resources_per_worker=resources
             ),

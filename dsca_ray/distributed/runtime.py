@@ -105,9 +105,8 @@ def _embedded(resources: ResourceSettings, dashboard: bool) -> Iterator[None]:
                 )
             started = set(psutil.Process().children()) - earlier
             if dashboard:
-                say(
-                    f"Ray dashboard: http://{context.dashboard_url} (its token is in {token.get('RAY_AUTH_TOKEN_PATH', 'RAY_AUTH_TOKEN')})"
-                )
+                where = token.get("RAY_AUTH_TOKEN_PATH", "RAY_AUTH_TOKEN")
+                say(f"Ray dashboard: http://{context.dashboard_url} (its token is in {where})")
             yield
         finally:
             _stop(started or set(psutil.Process().children()) - earlier)

@@ -9,14 +9,18 @@ from dsca_ray.distributed.fit import Placement, run_fit
 from dsca_ray.distributed.paths import require_shared
 from dsca_ray.distributed.runtime import ray_session
 from dsca_ray.progress import say
-from dsca_ray.training.job import FoldJob
+from dsca_ray.training.job import FoldFolder, FoldJob
 from dsca_ray.tuning.trial import Trial
 
 
 def train_on_ray(jobs: list[FoldJob], out: str, resources: ResourceSettings) -> None:
     """Finish every fold that can be finished, then raise the first error."""
+    folds, jobs = len(jobs), [job for job in jobs if not FoldFolder(job.out).finished()]
+    if not jobs:
+        return
     with ray_session(resources):
-        placement = Placement.for_fits(len(jobs), resources)
+        # Sized for all the folds: a resumed one must get the same threads to round its sums the same way.
+        placement = Placement.for_fits(folds, resources)
         require_shared(inputs=[jobs[0].bags.first_table], outputs=[out])
         say(f"Training {len(jobs)} fold(s), {min(placement.slots, len(jobs))} at a time, on {placement.device}")
         outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()

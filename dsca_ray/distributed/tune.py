@@ -1,5 +1,6 @@
 """A plan's trials on Ray Tune, each wrapping a TorchTrainer."""
 
+import os
 import sys
 import tempfile
 from contextlib import redirect_stdout
@@ -69,8 +70,10 @@ def tune_on_ray(plan: Plan, table: str, out: str, resources: ResourceSettings) -
         say(f"Tuning: {plan.folds} folds to train, {slots} at a time, on {placement.device}")
         with progress_board("Tuning", plan.folds) as board, redirect_stdout(sys.stderr):
             searcher = _PlanSearcher(plan, board)
+            train_settings = {key: value for key, value in os.environ.items() if key.startswith("RAY_TRAIN_")}
 
             def trial(config: dict[str, Any]) -> dict[str, Any]:
+                os.environ.update(train_settings)  # a joined cluster's workers do not have the driver's
                 return _trainable(config, placement, board)
 
             # A trial that held a CPU while it waited for its workers would deadlock a small cluster.

@@ -12,10 +12,9 @@ from dsca_ray.distributed.paths import require_shared
 from dsca_ray.distributed.runtime import ray_session
 from dsca_ray.errors import InputError
 from dsca_ray.progress import say
-from dsca_ray.report.page import Report
+from dsca_ray.report.page import Evaluation
 from dsca_ray.runs.claim import refuse_foreign_files
 from dsca_ray.runs.folder import RunFolder
-
 from dsca_ray.stages.extract import Extraction, extract
 from dsca_ray.stages.outputs import default_demo_folder, lasting, with_tokens
 from dsca_ray.stages.preflight import preflight
@@ -27,7 +26,7 @@ from dsca_ray.tokens.folder import SlideStatus, TokenFolder
 @dataclass(frozen=True)
 class StudyResult:
     extraction: Extraction | None
-    evaluation: Report
+    evaluation: Evaluation
     tuning: Tuning | None
 
     @property

@@ -2,7 +2,7 @@ from typing import Any
 
 from dsca_ray.config.load import ConfigSource, load_config
 from dsca_ray.distributed.train import train_on_ray
-from dsca_ray.report.page import Report
+from dsca_ray.report.page import Evaluation
 from dsca_ray.runs.claim import claimed
 from dsca_ray.runs.folder import RunFolder
 from dsca_ray.runs.latest import remember
@@ -11,7 +11,6 @@ from dsca_ray.stages.evaluate import evaluate
 from dsca_ray.stages.outputs import with_tokens
 from dsca_ray.storage import Location
 from dsca_ray.tokens.folder import TokenFolder
-from dsca_ray.training.job import FoldFolder
 
 
 def train(
@@ -22,14 +21,13 @@ def train(
     model: str | None = None,
     splits: Location | None = None,
     config: ConfigSource = None,
-) -> Report:
+) -> Evaluation:
     """Cross-validate one model and evaluate it. The same call after an interruption carries on."""
     dotted: dict[str, Any] = {"model.name": model, "splits.file": splits}
     settings = with_tokens(load_config(config, tokens=tokens, labels=labels, out=out, **dotted))
     study = Study.of(settings, *cohort_with_tokens(settings, [TokenFolder(settings.path("tokens"))]))
     run = RunFolder(settings.path("out"))
     with claimed(run, study, study.key()):
-        if jobs := [job for job in study.jobs(run) if not FoldFolder(job.out).finished()]:
-            train_on_ray(jobs, run.path, settings.resources)
+        train_on_ray(study.jobs(run), run.path, settings.resources)
         remember(run.path)
         return evaluate(run.path)
