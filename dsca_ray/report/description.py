@@ -62,7 +62,7 @@ def describe_fold(cohort: Cohort, fold: Fold, result: FoldResult) -> dict[str, A
         "events": {name: int(events.loc[list(ids)].sum()) for name, ids in parts.items()},
         "bin_edges": result.bin_edges,
         "epochs": len(result.history),
-        "kept_epoch": result.best_epoch,
+        "best_epoch": result.best_epoch,
         "val_c_index": result.val_c_index,
         "history": [asdict(epoch) for epoch in result.history],
     }

@@ -169,10 +169,10 @@ def _training(metrics: dict[str, Any]) -> Figure | None:
             np.array([epoch[key] for epoch in fold["history"]], float)
             for key in ("epoch", "train_loss", "val_loss", "val_c_index")
         )
-        kept = {"marker": "o", "markersize": 4, "markevery": list(epochs == fold["kept_epoch"])}
+        best: Any = {"marker": "o", "markersize": 4, "markevery": list(epochs == fold["best_epoch"])}
         left.plot(epochs, train_loss, "--", color=colour, linewidth=0.9)
-        left.plot(epochs, val_loss, color=colour, **kept)
-        right.plot(epochs, val_c_index, color=colour, label=f"Fold {fold['fold']}", **kept)
+        left.plot(epochs, val_loss, color=colour, **best)
+        right.plot(epochs, val_c_index, color=colour, label=f"Fold {fold['fold']}", **best)
     left.set(xlabel="Epoch", ylabel="Loss (dashed: training)")
     right.set(xlabel="Epoch", ylabel="Validation C")
     for axes in (left, right):

@@ -3,20 +3,22 @@
 from typing import Any
 
 from dsca_ray.config.study import Config
-from dsca_ray.config.train import TrainSettings
 from dsca_ray.report.wording import duration
 from dsca_ray.runs.model import ModelInfo
 from dsca_ray.survival.comparators import COMPONENTS, TOKEN_PENALTY
 from dsca_ray.survival.fitted_comparators import CLINICAL, COMBINED, RIDGE, SITE
 from dsca_ray.tokens.recipe import Recipe
 
+_WITHOUT_EFFECT = {"pack_regions", "checkpoint_seconds"}  # on the result
+
 
 def study_methods(metrics: dict[str, Any], model: ModelInfo, config: Config, searched: bool) -> str:
     """`searched`: each fold has the winner of its own search, and not the config's settings."""
+    by_site = " of whole sites," if config.splits.by_site else ""
     splits = (
         "Patients were split into training, validation and test sets as a given file prescribed"
         if config.splits.file
-        else "Patients were split into folds stratified by event, with "
+        else f"Patients were split into folds{by_site} stratified by event, with "
         f"{config.splits.val_fraction:.0%} of each training part kept for validation"
     )
     sentences = [
@@ -27,7 +29,7 @@ def study_methods(metrics: dict[str, Any], model: ModelInfo, config: Config, sea
         "event times; risk was minus the mean of the predicted survival curve.",
         "Each fold's settings were chosen by a search on its own validation patients."
         if searched
-        else _training(config.train, config.model.bins),
+        else _training(config),
         "Concordance and AUC were computed within each test fold and averaged over folds. Risk groups were split at "
         "the median out-of-fold risk.",
         *_comparators(metrics, model),
@@ -73,17 +75,18 @@ def _tokens(recipe: Recipe) -> str:
     )
 
 
-def _training(train: TrainSettings, bins: int) -> str:
-    schedule = {
-        "cosine": "with a warm-up and cosine decay",
-        "plateau": f"halved after {train.halve_after} epochs without a lower validation loss",
-    }[train.schedule]
-    kept = {"best": "the epoch with the lowest validation loss", "last": "the last epoch"}[train.keep]
+def _training(config: Config) -> str:
+    train = config.train
+    told = {"epochs", "stop_after", "refit", "learning_rate", "patients_per_step", "standardise"}
+    others = train.model_dump(exclude=told | _WITHOUT_EFFECT)
+    others |= config.model.model_dump(exclude={"name", "bins"}, exclude_defaults=True)
     scaled = " on features standardised by the training patients" if train.standardise else ""
+    final = "it was then trained afresh, with the validation patients too, for the best number of epochs"
     return (
-        f"It was trained{scaled} with the discrete-time likelihood ({bins} bins) and Adam (learning rate "
-        f"{train.learning_rate:g} {schedule}, {train.patients_per_step} patients a step) for at most {train.epochs} "
-        f"epochs, and {kept} was kept."
+        f"It was trained{scaled} with the discrete-time likelihood ({config.model.bins} bins) and Adam (learning rate "
+        f"{train.learning_rate:g}, {train.patients_per_step} patients a step) for at most {train.epochs} epochs, until "
+        f"{train.stop_after} brought no lower validation loss; {final if train.refit else 'the best epoch was kept'} "
+        f"(other settings: {', '.join(f'{key} {value}' for key, value in others.items())})."
     )
 
 

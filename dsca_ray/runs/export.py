@@ -89,7 +89,7 @@ def _seen(cohort: Cohort, folds: list[Fold], means: pd.DataFrame | None) -> dict
         for patient in _known(fold):
             indices[patient].add(fold.index)
     tokens = {} if means is None else dict(zip(means.index, means.to_numpy(), strict=True))
-    seen = defaultdict(set)
+    seen: dict[str, set[int]] = defaultdict(set)
     for patient, own in indices.items():
         for mark in marks(patient, cohort.slides[patient], tokens.get(patient)):
             seen[mark] |= own
