@@ -8,11 +8,14 @@ train:
   epochs: 150
   patients_per_step: 16
   learning_rate: 8.0e-5
-  schedule: plateau
+  head_rate_factor: 1
   halve_after: 10
   stop_after: 30
-  keep: best
+  min_epochs: 1
+  refit: false
   weight_decay: 5.0e-4
   l1: 1.0e-5
   alpha: 0.1
   standardise: false
+  neutral_start: false
+  proportional: false

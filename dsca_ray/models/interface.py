@@ -65,6 +65,10 @@ class SurvivalModel(nn.Module):
         """Logits of every head that the loss is averaged over, [heads, patients, bins]."""
         return self.forward_many(bags)[None]
 
+    def output_layer(self) -> nn.Linear:
+        """The layer that gives the logits: the last linear one in `head`."""
+        return [layer for layer in self.get_submodule("head").modules() if isinstance(layer, nn.Linear)][-1]
+
     def attention(self, bag: Bag) -> Attention | None:
         """Where the model looks; None for a model that has no attention over regions."""
         return None

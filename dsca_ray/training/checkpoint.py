@@ -17,12 +17,13 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True)
 class Checkpoint:
     history: list[Epoch]
+    refitted: int  # epochs of the refit that are done
     tensors: dict[str, Tensor]
 
     def save(self, path: str) -> None:
-        history = [asdict(epoch) for epoch in self.history]
+        values = vars(self) | {"format_version": FORMAT_VERSION, "history": [asdict(epoch) for epoch in self.history]}
         buffer = io.BytesIO()  # so that a full disk raises OSError, which torch's own writer hides
-        torch.save({"format_version": FORMAT_VERSION, "history": history, "tensors": self.tensors}, buffer)
+        torch.save(values, buffer)
         storage.write_bytes(path, buffer.getvalue())
 
     @staticmethod
@@ -38,4 +39,4 @@ class Checkpoint:
         if values.get("format_version") != FORMAT_VERSION:
             say(f"{path} is damaged or from another version, so this fold starts again.")
             return None
-        return Checkpoint([Epoch(**epoch) for epoch in values["history"]], values["tensors"])
+        return Checkpoint([Epoch(**epoch) for epoch in values["history"]], values["refitted"], values["tensors"])

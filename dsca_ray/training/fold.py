@@ -23,6 +23,7 @@ from dsca_ray.training.job import Epoch, FoldFolder, FoldJob, FoldResult
 from dsca_ray.training.learner import Learner
 from dsca_ray.training.ranks import Ranks
 from dsca_ray.training.scaling import Scaling
+from dsca_ray.training.start import make_proportional, start_neutral
 
 OnEpoch = Callable[[Epoch], bool]
 
@@ -38,30 +39,37 @@ def train_fold(job: FoldJob, device: torch.device, on_epoch: OnEpoch | None = No
     with job.bags.open() as bags:
         training = _Training(job, bags, device)
         training.resume()
-        return training.finish(stopped_by_caller=not training.run(on_epoch))
+        stopped_by_caller = not training.find_best_epoch(on_epoch)
+        training.settle(refit=job.train.refit and not stopped_by_caller)
+        return training.finish(stopped_by_caller)
 
 
 class _Training:
     def __init__(self, job: FoldJob, bags: Mapping[str, Bag], device: torch.device) -> None:
         self.job, self.folder, self.ranks = job, FoldFolder(job.out), Ranks()
-        self.seed = (job.seed, job.fold.index)
         bins = job.time_bins()
-        torch.manual_seed(int(np.random.SeedSequence(self.seed).generate_state(1)[0]))
+        targets = {patient: (int(bins.index(time)), event) for patient, (time, event) in job.outcomes.items()}
+        torch.manual_seed(int(np.random.SeedSequence((job.seed, job.fold.index)).generate_state(1)[0]))
         network = build_model(job.model, job.bags.shape).to(device)
+        if job.train.neutral_start:
+            start_neutral(network, (targets[patient] for patient in job.fold.train))
+        if job.train.proportional:
+            make_proportional(network)
         scaling = Scaling.fit(bags[patient] for patient in job.fold.train) if job.train.standardise else Scaling()
         self.fitted = FittedModel(network, job.model, job.bags.shape, bins, scaling)
+        self.learner = Learner(network, Feed(network, bags, scaling, device, job.train.pack_regions), targets, job.train)
 
-        targets = {patient: (int(bins.index(time)), event) for patient, (time, event) in job.outcomes.items()}
-        feed = Feed(network, bags, scaling, device, job.train.pack_regions)
-        self.learner = Learner(network, feed, targets, job.train)
         self.weights = self.learner.optimiser.weights
-        self.kept = self.weights.clone()
-        self.state = self.learner.optimiser.state | {"kept": self.kept}
+        self.initial, self.best = self.weights.clone(), self.weights.clone()
+        self.val_logits = torch.zeros(len(job.fold.val), job.model.bins)
+        self.state = self.learner.optimiser.state | {"best": self.best, "val_logits": self.val_logits}
         self.history: list[Epoch] = []
+        self.refitted = 0  # epochs
+        self.saved = time.monotonic()
 
     def resume(self) -> None:
         if found := self.ranks.agree(Checkpoint.load(self.folder.checkpoint_path) if self.ranks.first else None):
-            self.history = found.history
+            self.history, self.refitted = found.history, found.refitted
             for name, values in self.state.items():
                 values.copy_(found.tensors[name])
         if self.ranks.first:
@@ -69,35 +77,61 @@ class _Training:
             if self.history:
                 write_curves(self.folder.curves_path, self.history)
 
-    def run(self, on_epoch: OnEpoch | None) -> bool:
-        """False if `on_epoch` cut it short."""
-        settings, saved = self.job.train, time.monotonic()
+    def find_best_epoch(self, on_epoch: OnEpoch | None) -> bool:
+        """Train on the training patients while the validation loss falls. False if `on_epoch` cut that short."""
+        settings = self.job.train
         while not schedule.is_over(self.history, settings):
-            self.history.append(self._epoch())
-            if schedule.kept_epoch(self.history, settings) == len(self.history):
-                self.kept.copy_(self.weights)
-            over = schedule.is_over(self.history, settings)
+            self.history.append(epoch := self._watched_epoch())
+            if schedule.best_epoch(self.history, settings) == epoch.epoch:
+                self.best.copy_(self.weights)
             if self.ranks.first:
-                write_curves(self.folder.curves_path, self.history[-1:])
-            if on_epoch and self.ranks.agree(on_epoch(self.history[-1])) is False and not over:
+                write_curves(self.folder.curves_path, [epoch])
+            if on_epoch and self.ranks.agree(on_epoch(epoch)) is False and not schedule.is_over(self.history, settings):
                 return False
-            if self.ranks.first and time.monotonic() - saved >= settings.checkpoint_seconds:
-                Checkpoint(self.history, self.state).save(self.folder.checkpoint_path)
-                saved = time.monotonic()
+            self._checkpoint()
         return True
 
-    def _epoch(self) -> Epoch:
-        job, started = self.job, time.monotonic()
-        steps = schedule.epoch_steps(job.fold.train, job.train, self.history, self.seed)
-        train_loss = self.learner.train(steps)
-        val_loss, val_c_index = self._scores(self.learner.logits(job.fold.val, job.model.bins, self.learner.dtype))
-        if not math.isfinite(train_loss + val_loss):
-            raise Diverged(
-                f"Fold {job.fold.index} of `{job.model.name}` diverged in epoch {len(self.history) + 1}: its loss is "
-                f"not finite. Lower train.learning_rate from {job.train.learning_rate:g}."
-            )
-        rate = max(step.rate for step in steps)
-        return Epoch(len(self.history) + 1, train_loss, val_loss, val_c_index, rate, time.monotonic() - started)
+    def settle(self, refit: bool) -> None:
+        """Score the best epoch while the validation patients are still unseen, and leave the final weights in place."""
+        fold = self.job.fold
+        if not self.refitted:
+            self.weights.copy_(self.best)
+            self.val_logits.copy_(self.learner.logits(fold.val, torch.float32))
+            if not refit:
+                return
+            self.learner.optimiser.restart(self.initial)
+        for epoch in self.history[self.refitted : schedule.best_epoch(self.history, self.job.train)]:
+            self._train(fold.train + fold.val, epoch.learning_rate, epoch.epoch)
+            self.refitted += 1
+            self._checkpoint()
+
+    def finish(self, stopped_by_caller: bool) -> FoldResult:
+        fold, bins = self.job.fold, self.fitted.bins
+        train, test = (self.learner.logits(patients, torch.float32) for patients in (fold.train, fold.test))
+        self._require_finite(float(train.sum()), len(self.history))
+        best_epoch, scores = schedule.best_epoch(self.history, self.job.train), self._scores(self.val_logits)
+        result = FoldResult(bins.edges, bins.curve_times, best_epoch, *scores, stopped_by_caller, self.history)
+        if self.ranks.first:
+            self.fitted.save(self.folder.model_path)
+            splits = {"train": fold.train, "val": fold.val, "test": fold.test}
+            self.folder.write_predictions(splits, curves_of(torch.cat([train, self.val_logits, test])))
+            self.folder.write_result(result)
+            storage.remove(self.folder.checkpoint_path)
+        return self.ranks.agree(result)
+
+    def _watched_epoch(self) -> Epoch:
+        number, started = len(self.history) + 1, time.monotonic()
+        rate = schedule.next_rate(self.history, self.job.train)
+        train_loss = self._train(self.job.fold.train, rate, number)
+        val_loss, val_c_index = self._scores(self.learner.logits(self.job.fold.val, self.learner.dtype))
+        self._require_finite(val_loss, number)
+        return Epoch(number, train_loss, val_loss, val_c_index, rate, time.monotonic() - started)
+
+    def _train(self, patients: Sequence[str], rate: float, epoch: int) -> float:
+        seed = (self.job.seed, self.job.fold.index, epoch)
+        loss = self.learner.train(schedule.epoch_steps(patients, self.job.train, rate, seed))
+        self._require_finite(loss, epoch)
+        return loss
 
     def _scores(self, logits: Tensor) -> tuple[float, float | None]:
         """The loss and C of the validation patients."""
@@ -105,16 +139,15 @@ class _Training:
         loss = float(self.learner.losses(logits, self.job.fold.val).mean())
         return loss, harrell_c(times, events, risk(curves_of(logits)))
 
-    def finish(self, stopped_by_caller: bool) -> FoldResult:
-        job, bins = self.job, self.fitted.bins
-        self.weights.copy_(self.kept)
-        splits: dict[str, Sequence[str]] = {"train": job.fold.train, "val": job.fold.val, "test": job.fold.test}
-        logits = {name: self.learner.logits(ids, job.model.bins, torch.float32) for name, ids in splits.items()}
-        kept_epoch, scores = schedule.kept_epoch(self.history, job.train), self._scores(logits["val"])
-        result = FoldResult(bins.edges, bins.curve_times, kept_epoch, *scores, stopped_by_caller, self.history)
-        if self.ranks.first:
-            self.fitted.save(self.folder.model_path)
-            self.folder.write_predictions(splits, curves_of(torch.cat(list(logits.values()))))
-            self.folder.write_result(result)
-            storage.remove(self.folder.checkpoint_path)
-        return self.ranks.agree(result)
+    def _require_finite(self, value: float, epoch: int) -> None:
+        if not math.isfinite(value):
+            job = self.job
+            raise Diverged(
+                f"Fold {job.fold.index} of `{job.model.name}` diverged in epoch {epoch}: its loss is not finite. "
+                f"Lower train.learning_rate from {job.train.learning_rate:g}."
+            )
+
+    def _checkpoint(self) -> None:
+        if self.ranks.first and time.monotonic() - self.saved >= self.job.train.checkpoint_seconds:
+            Checkpoint(self.history, self.refitted, self.state).save(self.folder.checkpoint_path)
+            self.saved = time.monotonic()

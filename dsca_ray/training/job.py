@@ -54,7 +54,7 @@ class FoldResult:
     bin_edges: list[float]  # the bins − 1 inner edges
     curve_times: list[float]  # the time at which each survival_k is read: the inner edges, then a horizon
     best_epoch: int
-    val_loss: float  # of the model that was kept
+    val_loss: float  # at the best epoch, before any refit
     val_c_index: float | None
     stopped_by_caller: bool  # pruned
     history: list[Epoch]
@@ -97,7 +97,10 @@ class FoldFolder:
         storage.write_json(self.result_path, {"format_version": FORMAT_VERSION} | asdict(result))
 
     def predictions(self) -> pd.DataFrame:
-        """`patient_id`, `split` (train, val, test), `risk`, `survival_1` … `survival_<bins>`."""
+        """`patient_id`, `split` (train, val, test), `risk`, `survival_1` … `survival_<bins>`.
+
+        The `val` rows are always held out: after a refit they are those of the model before it.
+        """
         return pd.read_parquet(io.BytesIO(storage.read_bytes(self.predictions_path)))
 
     def write_predictions(self, splits: Mapping[str, Sequence[str]], survival: np.ndarray) -> None:

@@ -74,12 +74,12 @@ class Learner:
         return survival_loss(logits, bins, events.bool(), alpha)
 
     @torch.no_grad()
-    def logits(self, patients: Sequence[str], bins: int, dtype: torch.dtype) -> Tensor:
+    def logits(self, patients: Sequence[str], dtype: torch.dtype) -> Tensor:
         """[patients, bins] on the CPU of every worker, without dropout."""
         self.model.eval()
         packs = list(self._own_packs(patients).values())
         rows = {patient: row for row, patient in enumerate(patients)}
-        logits = torch.zeros(len(patients), bins, device=self._device)
+        logits = torch.zeros(len(patients), self.model.output_layer().out_features, device=self._device)
         for pack, bags in zip(packs, self._feed.load(packs, dtype), strict=True):
             with self._autocast(dtype):
                 own = self.model.forward_many(bags)

@@ -1,9 +1,15 @@
-"""Adam over one flat vector of weights: one kernel a step, one exchange between workers, one tensor to checkpoint."""
+"""Adam over one flat vector of weights: two kernels a step, one exchange between workers, little to checkpoint."""
+
+import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dsca_ray.config.train import TrainSettings
+from dsca_ray.models.interface import SurvivalModel
+
+_ALIGNMENT = 64  # GPU kernels are fast only on matrices that start at a round address
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
 class FlatAdam:
@@ -12,18 +18,22 @@ class FlatAdam:
     torch.optim itself imports the compiler, which would cost every fold's process seconds.
     """
 
-    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
-        self._settings = settings
-        # Matrices first: biases and norms are not decayed.
-        self._parameters = sorted((one for one in model.parameters() if one.requires_grad), key=lambda p: p.ndim < 2)
-        sizes = [-(-parameter.numel() // 64) * 64 for parameter in self._parameters]  # GPU kernels want alignment
-        self._decayed = sum(size for size, one in zip(sizes, self._parameters, strict=True) if one.ndim >= 2)
-        self.weights, self.gradient, mean, square = (self._parameters[0].new_zeros(sum(sizes)) for _ in range(4))
+    def __init__(self, model: SurvivalModel, settings: TrainSettings) -> None:
+        self._settings, output = settings, set(model.output_layer().parameters())
+        groups: dict[tuple[float, float], list[Tensor]] = {}
+        for one in (one for one in model.parameters() if one.requires_grad):
+            factor = settings.head_rate_factor if one in output else 1.0
+            groups.setdefault((factor, settings.weight_decay if one.ndim >= 2 else 0.0), []).append(one)
+        self._parameters = [one for group in groups.values() for one in group]
+        sizes = [_size(one) for one in self._parameters]
+        self.weights, self.gradient, mean, square = vectors = [self._parameters[0].new_zeros(sum(sizes)) for _ in "1234"]
         self.state = {"weights": self.weights, "mean": mean, "square": square, "steps": self.weights.new_zeros(())}
+
+        group_sizes = [sum(map(_size, group)) for group in groups.values()]
+        self._groups = dict(zip(groups, zip(*(one.split(group_sizes) for one in vectors), strict=True), strict=True))
         self._gradients = []
-        for one, weights, gradient in zip(
-            self._parameters, self.weights.split(sizes), self.gradient.split(sizes), strict=True
-        ):
+        parts = zip(self._parameters, self.weights.split(sizes), self.gradient.split(sizes), strict=True)
+        for one, weights, gradient in parts:
             one.data = weights[: one.numel()].view(one.shape).copy_(one.data)
             self._gradients.append(gradient[: one.numel()].view(one.shape))
 
@@ -34,22 +44,17 @@ class FlatAdam:
     def step(self, rate: float) -> None:
         if self._settings.l1:
             self.gradient.add_(self.weights.sign(), alpha=self._settings.l1)
-        if self._settings.weight_decay:
-            self.gradient[: self._decayed].add_(self.weights[: self._decayed], alpha=self._settings.weight_decay)
-        self.state["steps"] += 1
-        torch._fused_adam_(
-            [self.weights],
-            [self.gradient],
-            [self.state["mean"]],
-            [self.state["square"]],
-            [],
-            [self.state["steps"]],
-            lr=rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=1e-8,
-            amsgrad=False,
-            maximize=False,
-        )
+        steps = [self.state["steps"].add_(1)]
+        for (factor, decay), (weights, gradient, mean, square) in self._groups.items():
+            tensors = [weights], [gradient], [mean], [square], [], steps
+            torch._fused_adam_(*tensors, lr=rate * factor, weight_decay=decay, **_ADAM)  # type: ignore[call-overload]
         self.gradient.zero_()
+
+    def restart(self, weights: Tensor) -> None:
+        for values in self.state.values():
+            values.zero_()
+        self.weights.copy_(weights)
+
+
+def _size(parameter: Tensor) -> int:
+    return math.ceil(parameter.numel() / _ALIGNMENT) * _ALIGNMENT

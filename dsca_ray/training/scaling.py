@@ -10,12 +10,13 @@ from torch import Tensor
 from dsca_ray.models.interface import Bag
 
 _REGIONS_PER_PATIENT = 64
+_OFFSET = 0.5  # in deviations: with none, the zeros that pad a bag's ends would pass for average tissue
 _LEAST_DEVIATION = 0.1  # of the typical feature's: one that is all but constant is not blown up
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """For `low` and `high`, [2, d]: each feature's mean and one over its deviation. Empty leaves tokens as they are."""
+    """For `low` and `high`, [2, d]: what to take from each feature, and then to multiply it by. Empty changes nothing."""
 
     streams: dict[str, Tensor] = field(default_factory=dict)
 
@@ -30,9 +31,11 @@ class Scaling:
                     sums[name] = sums.get(name, 0) + torch.stack([torch.ones_like(mean), mean, variance + mean**2])
         streams = {}
         for name, (count, total, squares) in sums.items():
-            deviation = (squares / count - (total / count) ** 2).clamp(min=0).sqrt()
-            least = _LEAST_DEVIATION * float(deviation.mean()) or 1.0
-            streams[name] = torch.stack([total / count, 1 / deviation.clamp(min=least)]).float()
+            mean = total / count
+            deviation = (squares / count - mean**2).clamp(min=0).sqrt()
+            deviation = deviation.clamp(min=_LEAST_DEVIATION * float(deviation.mean()) or 1.0)
+            removed = (1 - _OFFSET / (mean / deviation).square().mean().sqrt()).clamp(min=0)
+            streams[name] = torch.stack([removed * mean, 1 / deviation]).float()
         return Scaling(streams)
 
     def to(self, device: torch.device) -> "Scaling":
@@ -49,8 +52,8 @@ class Scaling:
     def _scaled(self, name: str, tokens: Tensor, dtype: torch.dtype) -> Tensor:
         if name not in self.streams:
             return tokens.to(dtype)
-        mean, factor = self.streams[name]
-        return tokens.to(torch.float32, copy=True).sub_(mean).mul_(factor).to(dtype)
+        shift, factor = self.streams[name]
+        return tokens.to(torch.float32, copy=True).sub_(shift).mul_(factor).to(dtype)
 
 
 def _sample(bag: Bag) -> dict[str, Tensor]:
