@@ -94,6 +94,7 @@ def draw_slide(title: str, slide_id: str, layers: list[Layer], view: Box, overvi
                 alpha = 1 if overview is None else 0.6
                 shown = axes.imshow(image, _COLOURS, layer.scale, extent=extent, alpha=alpha, interpolation="nearest")
                 figure.colorbar(shown, ax=axes, location="bottom", shrink=0.7, pad=0.02, label="Times an even share")
+            axes.set_anchor("N")
         return _png(figure)
 
 

@@ -75,15 +75,18 @@ def _tokens(recipe: Recipe) -> str:
     )
 
 
-def _training(train: TrainSettings, bins: int) -> str:
+def _training(config: Config) -> str:
+    train = config.train
+    told = {"epochs", "stop_after", "refit", "learning_rate", "patients_per_step", "standardise"}
+    others = train.model_dump(exclude=told | _WITHOUT_EFFECT)
+    others |= config.model.model_dump(exclude={"name", "bins"}, exclude_defaults=True)
     scaled = " on features standardised by the training patients" if train.standardise else ""
-    odds = ", proportional odds" if train.proportional else ""
-    halved = f", halved after {train.halve_after} epochs without progress" * (train.halve_after < train.stop_after)
-    ending = "was trained again for that many epochs on training and validation patients" if train.refit else "was kept"
+    final = "it was then trained afresh, with the validation patients too, for the best number of epochs"
     return (
-        f"It was trained{scaled} with the discrete-time likelihood ({bins} bins{odds}) and Adam (learning rate "
-        f"{train.learning_rate:g}{halved}, {train.patients_per_step} patients a step) for at most {train.epochs} "
-        f"epochs. Validation loss chose the best epoch, and the model {ending}."
+        f"It was trained{scaled} with the discrete-time likelihood ({config.model.bins} bins) and Adam (learning rate "
+        f"{train.learning_rate:g}, {train.patients_per_step} patients a step) for at most {train.epochs} epochs, until "
+        f"{train.stop_after} brought no lower validation loss; {final if train.refit else 'the best epoch was kept'} "
+        f"(other settings: {', '.join(f'{key} {value}' for key, value in others.items())})."
     )
 
 
