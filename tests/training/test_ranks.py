@@ -1,0 +1,59 @@
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import torch
+
+from dsca_ray.training.fold import train_fold
+from dsca_ray.training.job import FoldFolder
+from tests.conftest import ROOT
+from tests.training.cohorts import changed, synthetic_job
+
+WORKER = """
+import pickle, sys, torch
+from dsca_ray import storage
+from dsca_ray.training.fold import train_fold
+from dsca_ray.training.learner import Learner
+
+folder, rank = sys.argv[1], int(sys.argv[2])
+torch.set_num_threads(1)
+torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=2)
+if rank:
+    del storage.writing, storage.remove, storage.remove_folder
+add_gradient, report = Learner.add_gradient, []
+Learner.add_gradient = lambda self, pack, *rest: trained.extend(pack) or add_gradient(self, pack, *rest)
+for job, last in pickle.load(open(f"{folder}/jobs", "rb")):
+    trained, seen = [], []
+    result = train_fold(job, torch.device("cpu"), lambda e: seen.append(e.epoch) or (not rank and e.epoch < last))
+    report.append((result, seen, len(trained)))
+pickle.dump(report, open(f"{folder}/report{rank}", "wb"))
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_two_workers_train_the_same_model_as_one_dropout_included(tmp_path):
+    job, _ = synthetic_job(tmp_path)
+    shared = changed(job, tmp_path / "shared", pack_regions=12, precision="float32")
+    one_idle = changed(job, tmp_path / "idle", precision="float32")  # each step is a single pack
+    jobs = [(shared, 9), (one_idle, 2)]
+    (tmp_path / "jobs").write_bytes(pickle.dumps(jobs))
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    workers = [subprocess.Popen([sys.executable, "-c", WORKER, tmp_path, r], cwd=ROOT, env=environment) for r in "01"]
+    try:
+        assert [worker.wait(200) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    first, second = (pickle.loads((tmp_path / f"report{rank}").read_bytes()) for rank in "01")
+
+    assert [(result, seen) for result, seen, _ in first] == [(result, seen) for result, seen, _ in second]
+    assert [(result.stopped_by_caller, seen) for result, seen, _ in first] == [(False, [1, 2, 3]), (True, [1, 2])]
+    assert first[0][2] + second[0][2] == 3 * 30 + 3 * 40
+    assert min(first[0][2], second[0][2]) > 70
+    assert second[1][2] == 0
+    for together, last in jobs:
+        alone = changed(together, together.out + "-alone")
+        train_fold(alone, torch.device("cpu"), lambda epoch, last=last: epoch.epoch < last)
+        np.testing.assert_allclose(*(FoldFolder(one.out).predictions().risk for one in (together, alone)), atol=1e-5)
