@@ -21,7 +21,7 @@ class EncoderSettings(Settings):
         default=None, description="A folder with the named encoder's files, used in place of a download"
     )
     precision: Literal["auto", "float32"] = Field(
-        default="auto", description="auto: half precision where the hardware has it"
+        default="auto", description="auto: half precision where the hardware has it and the encoder bears it"
     )
 
     @field_validator("name")

@@ -16,9 +16,12 @@ from dsca_ray.encoders.locate import located
 from dsca_ray.encoders.presets import TRUNCATED_RESNET, find_preset
 from dsca_ray.encoders.resnet import TruncatedResNet
 from dsca_ray.errors import InputError
+from dsca_ray.progress import say
 
 _CPU = torch.device("cpu")
 _CPU_BATCH = 4  # enough to hide each call's overhead, and the activations still fit in the cache
+_LEAST_COSINE = 0.999
+_STAIN_ABSORBANCE = ((1.3, 1.4, 0.6), (0.1, 1.0, 0.3))  # haematoxylin and eosin, in red, green and blue
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,7 @@ class Encoder:
 
 
 def load_encoder(settings: EncoderSettings, device: torch.device, patch_px: int) -> Encoder:
-    dtype = fastest_dtype(device) if settings.precision == "auto" else torch.float32
-    network = _load_network(settings, device, dtype)
+    network, dtype = _fastest_accurate_network(settings, device)
     with torch.inference_mode():
         if device.type == "cuda":
             # An arbitrary model may wait on the host, which a recording cannot hold.
@@ -57,12 +59,36 @@ def load_encoder(settings: EncoderSettings, device: torch.device, patch_px: int)
 def measure_width(settings: EncoderSettings) -> int:
     """Runs the encoder, so that one that cannot make tokens is refused before any slide is opened."""
     network = _load_network(settings, _CPU, torch.float32)
-    patch = torch.from_numpy(np.random.default_rng(0).integers(0, 256, (1, 256, 256, 3), np.uint8))
-    with torch.inference_mode():
-        first, second = network(patch), network(patch)
+    first, second = _probe(network, _CPU), _probe(network, _CPU)
     if first.ndim != 2 or not torch.allclose(first, second, atol=1e-4):
         raise InputError(f"encoder.name: {settings.name} does not give one repeatable vector a patch. Choose another.")
     return first.shape[1]
+
+
+def _fastest_accurate_network(settings: EncoderSettings, device: torch.device) -> tuple[Network, torch.dtype]:
+    """Half precision ruins some weights, so those not known to bear it are tried against float32 first."""
+    dtype = fastest_dtype(device) if settings.precision == "auto" else torch.float32
+    preset = find_preset(settings.name)
+    if dtype == torch.float32 or preset is TRUNCATED_RESNET or (preset and dtype == torch.float16):
+        return _load_network(settings, device, dtype), dtype
+    exact = _probe(_load_network(settings, device, torch.float32), device)
+    network = _load_network(settings, device, dtype)
+    if torch.cosine_similarity(_probe(network, device), exact).min() >= _LEAST_COSINE:
+        return network, dtype
+    say(f"The encoder {settings.name} is not accurate in half precision here, so it runs in float32.")
+    del network
+    return _load_network(settings, device, torch.float32), torch.float32
+
+
+@torch.inference_mode()
+def _probe(network: Network, device: torch.device) -> torch.Tensor:
+    """Tokens of four synthetic patches in H&E's colours: fine and coarse texture, faint texture, and glass."""
+    generator, absorbed = torch.Generator().manual_seed(0), []
+    for grain, density in ((4, 1.0), (16, 1.0), (8, 0.1), (8, 0.0)):
+        stains = torch.rand(1, 2, 256 // grain, 256 // grain, generator=generator) ** 2 * density
+        absorbed.append(torch.nn.functional.interpolate(stains, 256, mode="bilinear").permute(0, 2, 3, 1))
+    pixels = 245 * torch.exp(-torch.cat(absorbed) @ torch.tensor(_STAIN_ABSORBANCE))
+    return network(pixels.to(device, torch.uint8)).float()
 
 
 def _load_network(settings: EncoderSettings, device: torch.device, dtype: torch.dtype) -> Network:

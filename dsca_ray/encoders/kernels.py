@@ -7,7 +7,7 @@ import platform
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 Pair = tuple[int, int]
 
@@ -22,6 +22,13 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     # oneDNN alone also claims bfloat16 on CPUs that only emulate it, at less than the speed of float32.
     native = has_onednn(device) and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+
+
+def keep_pixels_exact(model: nn.Module) -> None:
+    """Take the layer that reads pixels out of a CPU's autocast: bfloat16 there causes most of a model's error."""
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d) and layer.in_channels == 3:
+            layer.forward = torch.autocast("cpu", enabled=False)(layer.forward)  # type: ignore[method-assign]
 
 
 class Convolution:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from dsca_ray.encoders import vit
 from dsca_ray.encoders.checkpoint import Checkpoint
+from dsca_ray.encoders.kernels import keep_pixels_exact
 from dsca_ray.encoders.presets import Preprocessing, Preset
 
 
@@ -33,6 +34,8 @@ class TimmNetwork:
         self._stored = dtype if self.replayable and dtype == torch.float16 else torch.float32
         if self.replayable:
             vit.fuse(model, device, dtype, all_tokens=self._with_patch_mean)
+        else:
+            keep_pixels_exact(model)
         self._model, self._dtype = model.to(device, self._stored, memory_format=torch.channels_last), dtype
 
     def __call__(self, pixels: Tensor) -> Tensor:

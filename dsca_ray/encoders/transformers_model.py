@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from dsca_ray.encoders.checkpoint import Checkpoint
+from dsca_ray.encoders.kernels import keep_pixels_exact
 from dsca_ray.errors import InputError
 
 
@@ -12,11 +13,13 @@ class TransformersNetwork:
 
     def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
         try:
-            from transformers import AutoImageProcessor, AutoModel
+            from transformers import AutoImageProcessor, AutoModel, logging
         except ImportError as error:
             raise InputError(
                 f"{checkpoint.folder} is a transformers model. Run `pip install transformers` on every node."
             ) from error
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()  # it would list the unused classifier once for every worker
         options = {"local_files_only": True, "trust_remote_code": False}
         self._processor = AutoImageProcessor.from_pretrained(checkpoint.folder, **options)
         model, loading = AutoModel.from_pretrained(
@@ -27,6 +30,7 @@ class TransformersNetwork:
         # transformers fills missing weights with random numbers; only those of an unused pooler are harmless.
         if missing := [key for key in loading["missing_keys"] if not (self._has_class_token and "pooler." in key)]:
             raise ValueError(f"it lacks {len(missing)} weights, such as {min(missing)}")
+        keep_pixels_exact(model)
         self._model, self._dtype = model.eval().to(device), dtype
 
     def __call__(self, pixels: Tensor) -> Tensor:

@@ -25,7 +25,8 @@ def is_plain(model: Any) -> bool:
 
 def fuse(model: Any, device: torch.device, dtype: torch.dtype, *, all_tokens: bool) -> None:
     """Rewrite a plain ViT in place. `all_tokens` says that more than its pooled output is read."""
-    model.patch_embed.proj = PatchProjection(model.patch_embed.proj, device, dtype)
+    for_pixels = torch.float32 if dtype == torch.bfloat16 else dtype  # see kernels.keep_pixels_exact
+    model.patch_embed.proj = PatchProjection(model.patch_embed.proj, device, for_pixels)
     for block in model.blocks:
         attention, mlp = block.attn, block.mlp
         for name, linear in (("ls1", attention.proj), ("ls2", mlp.fc2)):
@@ -57,8 +58,8 @@ class FusedLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = x.to(self.dtype)
         if self.packed.is_mkldnn:
-            activation = ("gelu", [], "none") if self.gelu else ("none", [], "")
-            return torch.ops.mkldnn._linear_pointwise.default(x, self.packed, self.bias, *activation)
+            activation, algorithm = ("gelu", "none") if self.gelu else ("none", "")
+            return torch.ops.mkldnn._linear_pointwise.default(x, self.packed, self.bias, activation, [], algorithm)
         if self.gelu and x.is_cuda and self.bias is not None and self.dtype != torch.float32:
             # cuBLAS has only the tanh form of GELU, which is within half precision's rounding of the exact one.
             rows = torch._addmm_activation(self.bias, x.flatten(0, -2), self.packed.T, use_gelu=True)

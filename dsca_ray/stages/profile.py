@@ -91,7 +91,8 @@ def profile(model: str | None = None, *, regions: int = PAPER_REGIONS, config: C
     """Every model, or the one named, on a bag of random tokens. The config gives λ and the `model` settings."""
     settings = load_config(config)
     shape = TokenShape(PAPER_SHAPE.width, settings.tiling.ratio, positions=True)
-    if not 1 <= regions <= (most := min(MAX_REGIONS, MAX_HIGH_TOKENS // settings.tiling.ratio**2)):
+    most = min(MAX_REGIONS, MAX_HIGH_TOKENS // settings.tiling.ratio**2)
+    if not 1 <= regions <= most:
         raise InputError(f"--regions {regions}: give a number from 1 to {most:,}.")
     names = [model] if model else MODEL_NAMES
     progress, profiles = Progress("Profiling", "models", len(names)), []

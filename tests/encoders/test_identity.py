@@ -71,7 +71,7 @@ def test_a_folder_on_s3_is_copied_to_the_node_once(tmp_path, monkeypatch):
     from fsspec.implementations.memory import MemoryFileSystem
 
     class Bucket(MemoryFileSystem):
-        protocol, root_marker, store, pseudo_dirs = "s3", "", {}, [""]  # noqa: RUF012
+        protocol, root_marker, store, pseudo_dirs = "s3", "", {}, [""]
 
         @classmethod
         def _strip_protocol(cls, path):

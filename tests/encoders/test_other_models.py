@@ -7,12 +7,14 @@ import pytest
 import timm
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 from timm.layers import SwiGLUPacked
 from torchvision import transforms
 
 from dsca_ray.config.encoder import EncoderSettings
 from dsca_ray.encoders.encoder import load_encoder
 from dsca_ray.encoders.identity import identify
+from dsca_ray.encoders.kernels import fastest_dtype
 from dsca_ray.encoders.locate import located
 from dsca_ray.encoders.presets import PRESETS, find_preset
 from dsca_ray.errors import InputError
@@ -26,7 +28,9 @@ def assert_same_tokens(settings, device, patches, reference):
     exact = load_encoder(settings.model_copy(update={"precision": "float32"}), device, 256)(patches)
     np.testing.assert_allclose(exact, reference, atol=0.01 * np.abs(reference).max())
     assert least_cosine(exact, reference) >= 0.99999
-    assert least_cosine(load_encoder(settings, device, 256)(patches), reference) >= 0.999
+    fast = load_encoder(settings, device, 256)
+    assert fast.dtype == fastest_dtype(device)
+    assert least_cosine(fast(patches), reference) >= 0.999
 
 
 def test_a_pretrained_vit_agrees_with_timm_and_its_own_transform(tissue, blanks, device):
@@ -35,6 +39,7 @@ def test_a_pretrained_vit_agrees_with_timm_and_its_own_transform(tissue, blanks,
         model = timm.create_model(f"local-dir:{checkpoint.folder}", pretrained=True).eval()
     encoder = load_encoder(settings, device, 256)
     tokens = encoder(patches)
+    assert encoder.dtype == fastest_dtype(device)
     assert least_cosine(tokens, plain_tokens(model, own_transform(model), patches)) >= 0.999
     np.testing.assert_array_equal(encoder(patches[2:5]), tokens[2:5])
 
@@ -55,6 +60,16 @@ def test_a_convolutional_model_in_pickled_form(tmp_path, device):
     model, patches = saved_model(tmp_path, "test_resnet", safetensors=False), noise(3)
     reference = plain_tokens(model, own_transform(model), patches)
     assert_same_tokens(EncoderSettings(name=str(tmp_path)), device, patches, reference)
+
+
+def test_weights_that_half_precision_ruins_run_in_float32(tmp_path, device):
+    model, patches = saved_vit(tmp_path), noise(2)
+    # An offset that the next layer norm removes, but only after half precision has rounded the signal away.
+    model.blocks[0].mlp.fc2.bias.data += 4000
+    save_file(model.state_dict(), tmp_path / "model.safetensors")
+    encoder = load_encoder(EncoderSettings(name=str(tmp_path)), device, 256)
+    assert encoder.dtype == torch.float32
+    assert least_cosine(encoder(patches), plain_tokens(model, own_transform(model), patches)) >= 0.999
 
 
 def card_transform(*resizing, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)):

@@ -14,7 +14,9 @@ MOST_TOKENS_SEARCHED_EXACTLY = 8192
 _TIE_CANDIDATES = 24  # more than can lie at one distance among a grid point's nearest
 _PLACE_STEPS = 32  # places are rounded to this part of a patch, so that equal distances are exactly equal
 _CELL_TOKENS = 256
-_CELLS_SEARCHED = 12
+_MOST_CELLS = 1024
+_CELLS_SEARCHED = 8
+_MOST_CROWDING = 4
 _BLOCK_DISTANCES = 1 << 22
 
 
@@ -63,7 +65,7 @@ def nearest_in_features(tokens: Tensor) -> Tensor:
 
 def _cells(points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     """For each cell, the tokens that search it and the tokens in it."""
-    count = min(len(points) // _CELL_TOKENS, 1024)
+    count = min(len(points) // _CELL_TOKENS, _MOST_CELLS)
     sample = torch.randperm(len(points), generator=torch.Generator().manual_seed(0))[: 32 * count]
     centres, _ = k_means(points[sample], count, rough=True)
     searched = torch.cat(
@@ -76,8 +78,12 @@ def _cells(points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         searched.flatten().bincount(minlength=count).tolist()
     )
     for cell, own in enumerate(seekers):
-        if len(members := own[searched[own, 0] == cell]):
-            yield own, members
+        members = own[searched[own, 0] == cell]
+        # Tokens with no structure crowd into a few cells. Each then searches one share, which keeps the time linear.
+        shares = math.ceil(len(members) / (_MOST_CROWDING * len(points) / count))
+        for share in range(shares):
+            if len(some := members[members % shares == share]):
+                yield own[own % shares == share], some
 
 
 def k_means(points: Tensor, clusters: int, *, rough: bool = False) -> tuple[Tensor, Tensor]:

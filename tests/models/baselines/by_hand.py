@@ -35,7 +35,7 @@ def assert_follows(reference, name, bag):
 
 
 def listed(bag):
-    """Each high token that is present: the tokens, and (region, slide, x, y) in patch widths from the slide's corner."""
+    """The high tokens that are present, and their (region, slide, x, y) in patch widths from the slide's corner."""
     side, tokens, where = math.isqrt(bag.high.shape[1]), [], []
     for region in range(len(bag)):
         slide = int(bag.slide[region])
