@@ -25,7 +25,7 @@ MAX_ROWS = 1_000_000
 MAX_CELLS = 50_000_000
 
 _TEXT = (".csv", ".tsv", ".txt", ".tab")
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 _PARQUET = (".parquet", ".pq")
 TABLE_SUFFIXES = (*_TEXT, *_WORKBOOKS, *_PARQUET, ".zip", ".gz")
 
@@ -112,7 +112,7 @@ def _header(rows: Iterable[Row], known: Container[str]) -> tuple[tuple[int, ...]
 
     def likeness(row: Row) -> tuple[int, ...]:
         hits = len({key for key in map(column_key, row) if key in known})
-        comment = bool(row) and row[0].startswith("#")  # cBioPortal describes its columns in those
+        comment = any(re.match(r"#\w", cell) for cell in row)  # cBioPortal describes its columns in such rows
         return (hits > 1 and not comment, hits if hits > 1 else 0, not comment and hits > 0, sum(map(bool, row)))
 
     scores = [likeness(row) for row in itertools.islice(rows, _HEADER_WITHIN)] or [()]
@@ -124,7 +124,7 @@ def _header(rows: Iterable[Row], known: Container[str]) -> tuple[tuple[int, ...]
 def _from_text(path: str, text: str, known: Container[str]) -> pd.DataFrame:
     text = text.replace("\0", "")  # fixed-width exports pad with it
     _check_size(path, rows=text.count("\n"))
-    lines = io.StringIO(text, newline="").readlines()
+    lines = ["" if line.startswith("```") else line for line in io.StringIO(text, newline="")]
 
     def header(separator: str) -> tuple[tuple[int, ...], int]:
         # Line by line, so that a stray quote in a title does not swallow the header.
@@ -165,18 +165,21 @@ def _from_workbook(path: str, data: bytes, known: Container[str], sheet: str | N
     book = CalamineWorkbook.from_filelike(io.BytesIO(data))
     if sheet is not None and sheet not in book.sheet_names:
         raise InputError(f"{path} has no sheet `{sheet}`. Choose one of {some(book.sheet_names, 20)}.")
-    chosen: tuple[tuple[int, ...], int, str, list[Row]] = ((), 0, "", [])
+    chosen: tuple[tuple[int, ...], int, str, Sequence[Row]] = ((), 0, "", [])
     for name in [sheet] if sheet is not None else book.sheet_names:
-        page = book.get_sheet_by_name(name)
+        page = book.get_sheet_by_name(name, load_merged_cells=True)
         _check_size(path, rows=page.total_height, columns=page.total_width)
-        rows: list[Row] = [list(map(_text, row)) for row in page.to_python(skip_empty_area=False)]
+        rows = [list(map(_text, row)) for row in page.to_python(skip_empty_area=False)]
+        for (top, left), (bottom, _) in page.merged_cell_ranges:  # such as one patient beside several slides
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
         score, start = _header(rows, known)
         if score[:3] > chosen[0][:3]:
             chosen = (score, start, name, rows)
         if score and score[1] >= 3:
             break
-    _, start, name, rows = chosen
-    table = _frame(path, enumerate(rows[start:], start + 1), known)
+    _, start, name, cells = chosen
+    table = _frame(path, enumerate(cells[start:], start + 1), known)
     if len(book.sheet_names) > 1:
         table.attrs["sheet"] = name
     return table

@@ -70,7 +70,7 @@ def load_cohort(
     if kept.empty:
         raise InputError(
             f"{labels}: no patient is usable. Left out: {describe_exclusions(excluded)}. "
-            f"For example, {': '.join(filter(None, excluded.iloc[-1]))}"
+            f"For example, {': '.join(filter(None, max(exclusions, key=lambda one: len(one.reason))))}"
         )
 
     usable = pd.DataFrame({"time": outcomes.time[kept].astype(float), "event": outcomes.event[kept] == 1}, kept)
@@ -83,6 +83,8 @@ def load_cohort(
         "Time": f"{outcomes.time_reading} ({outcomes.unit or 'unit not stated'})",
         "Event": outcomes.event_reading,
     }
+    patients = patients[patients.isin(kept)]
+    table = replace(table, rows=table.rows.loc[patients.index])
     if sites := read_sites(table, patients):
         usable["site"] = sites[0][kept]
         lines["Site"] = f"{sites[1]} ({usable['site'].nunique():,} sites)"
@@ -96,7 +98,8 @@ def load_cohort(
 
 def _slide_column(table: ClinicalTable) -> str | None:
     by_pattern = table.settings.patient_pattern and (table.settings.patient_column or table.first(names.PATIENT))
-    return table.chosen("slide_column") or (None if by_pattern else table.first(names.SLIDE))
+    usual = None if by_pattern else table.first(names.SLIDE)
+    return table.chosen("slide_column") or (usual if usual and table.rows[usual].any() else None)
 
 
 def _patients(

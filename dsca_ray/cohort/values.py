@@ -34,8 +34,8 @@ def present(cells: pd.Series) -> pd.Series:
 def value_key(cell: str) -> str:
     """Equal for spellings of one value: `Dead` and `DEAD`; `1`, `1.0`, `yes` and `TRUE`."""
     text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
-    if re.fullmatch(r"\d+[.,]0+(e\+?0+)?", text):
-        return re.split("[.,]", text)[0]
+    if re.fullmatch(r"\d{1,9}[.,]0+|\d([.,]\d+)?e\+0\d", text):
+        return f"{float(text.replace(',', '.')):.10g}"
     return {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}.get(text, text)
 
 
