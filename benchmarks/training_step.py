@@ -141,7 +141,9 @@ def compare_epoch(device: torch.device, repeats: int) -> None:
         train_fold(FoldJob(fold, outcomes, source, ModelSettings(), settings, 0, folder), device, between_epochs)
     whole = statistics.median(marks[i + 1][0] - marks[i][1] for i in range(repeats))
     alone = statistics.median(end - start for start, end in marks[1:])
-    print(f"An epoch of 32 + 8 bags of 210 regions: {whole:.3f} s, bare compute {alone:.3f} s, {whole / alone - 1:+.0%}")
+    print(
+        f"An epoch of 32 + 8 bags of 210 regions: {whole:.3f} s, bare compute {alone:.3f} s, {whole / alone - 1:+.0%}"
+    )
 
 
 def measure_memory(device: torch.device, precision: str) -> None:

@@ -30,7 +30,9 @@ def fit_bins(outcomes: Iterable[tuple[float, bool]], bins: int, who: str = "The 
     if edges := _edges(times, bins):
         return TimeBins(edges, float(times.max()))
     most = next((count for count in range(bins - 1, 1, -1) if _edges(times, count)), None)
-    remedy = f"Set model.bins={most}, or add patients." if most else "Check the time and event columns, or add patients."
+    remedy = (
+        f"Set model.bins={most}, or add patients." if most else "Check the time and event columns, or add patients."
+    )
     found = f"{len(times)} event{'s' * (len(times) != 1)}"
     cause = "too few" if len(times) < bins else f"at {len(np.unique(times))} distinct time(s), too many of them tied"
     raise InputError(f"{who} have {found}, {cause} for {bins} time bins. {remedy}")

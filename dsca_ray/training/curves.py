@@ -18,8 +18,8 @@ _TAGS = {
 def write_curves(folder: str, epochs: Sequence[Epoch]) -> None:
     """Add a file with these epochs. Files are whole and never grow, which suits a bucket and a running TensorBoard."""
     from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import RecordWriter
     from tensorboardX.proto.summary_pb2 import Summary
+    from tensorboardX.record_writer import RecordWriter
 
     with storage.writing(storage.join(folder, f"events.out.tfevents.{epochs[0].epoch:05}")) as draft:
         records = RecordWriter(draft)

@@ -57,7 +57,9 @@ class _Training:
             make_proportional(network)
         scaling = Scaling.fit(bags[patient] for patient in job.fold.train) if job.train.standardise else Scaling()
         self.fitted = FittedModel(network, job.model, job.bags.shape, bins, scaling)
-        self.learner = Learner(network, Feed(network, bags, scaling, device, job.train.pack_regions), targets, job.train)
+        self.learner = Learner(
+            network, Feed(network, bags, scaling, device, job.train.pack_regions), targets, job.train
+        )
 
         self.weights = self.learner.optimiser.weights
         self.initial, self.best = self.weights.clone(), self.weights.clone()

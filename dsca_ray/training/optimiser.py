@@ -26,7 +26,9 @@ class FlatAdam:
             groups.setdefault((factor, settings.weight_decay if one.ndim >= 2 else 0.0), []).append(one)
         self._parameters = [one for group in groups.values() for one in group]
         sizes = [_size(one) for one in self._parameters]
-        self.weights, self.gradient, mean, square = vectors = [self._parameters[0].new_zeros(sum(sizes)) for _ in "1234"]
+        self.weights, self.gradient, mean, square = vectors = [
+            self._parameters[0].new_zeros(sum(sizes)) for _ in "1234"
+        ]
         self.state = {"weights": self.weights, "mean": mean, "square": square, "steps": self.weights.new_zeros(())}
 
         group_sizes = [sum(map(_size, group)) for group in groups.values()]

@@ -10,6 +10,7 @@ from torch import Tensor
 from dsca_ray.models.interface import Bag
 
 _REGIONS_PER_PATIENT = 64
+_CPU_PIECE = 1 << 17  # values that stay in a core's cache between the passes
 _OFFSET = 0.5  # in deviations: with none, the zeros that pad a bag's ends would pass for average tissue
 _LEAST_DEVIATION = 0.1  # of the typical feature's: one that is all but constant is not blown up
 
@@ -53,7 +54,11 @@ class Scaling:
         if name not in self.streams:
             return tokens.to(dtype)
         shift, factor = self.streams[name]
-        return tokens.to(torch.float32, copy=True).sub_(shift).mul_(factor).to(dtype)
+        scaled = torch.empty_like(tokens, dtype=dtype)
+        rows = max(_CPU_PIECE // tokens[0].numel(), 1) if tokens.is_cpu else len(tokens)
+        for piece, target in zip(tokens.split(rows), scaled.split(rows), strict=True):
+            target.copy_(piece.to(torch.float32, copy=True).sub_(shift).mul_(factor))
+        return scaled
 
 
 def _sample(bag: Bag) -> dict[str, Tensor]:

@@ -157,7 +157,11 @@ def test_the_papers_recipe_halves_the_rate_stops_and_keeps_the_best_epoch(job, t
 
 
 def test_the_papers_config_leaves_nothing_of_the_recipe_to_defaults():
-    assert set(TrainSettings.model_fields) - PAPER.model_fields_set == {"precision", "pack_regions", "checkpoint_seconds"}
+    assert set(TrainSettings.model_fields) - PAPER.model_fields_set == {
+        "precision",
+        "pack_regions",
+        "checkpoint_seconds",
+    }
 
 
 def test_the_caller_can_end_training_in_good_order(job, tmp_path):

@@ -45,7 +45,11 @@ def test_steps_equal_torchs_adam_with_the_l1_penalty_in_the_loss():
         reference.step()
         reference.zero_grad()
         for model in (ours, theirs):  # a softmax ignores these, so their gradient is rounding error, which L1 amplifies
-            for bias in (model.gate.score.bias, model.high.pool.key.bias, *(e.qkv.bias for e in model.encoders.values())):
+            for bias in (
+                model.gate.score.bias,
+                model.high.pool.key.bias,
+                *(e.qkv.bias for e in model.encoders.values()),
+            ):
                 bias.data.zero_()
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-6, rtol=0)
 
