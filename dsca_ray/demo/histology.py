@@ -82,7 +82,7 @@ def _noise(random: np.random.Generator, columns: int, rows: int, width: int, hei
 
 
 def _where(shape: np.ndarray) -> np.ndarray:
-    return cv2.compare(cv2.resize(shape, (REGION_PX, REGION_PX)), 0.0, cv2.CMP_GT)
+    return (cv2.resize(shape, (REGION_PX, REGION_PX)) > 0).view(np.uint8)
 
 
 def _cut(random: np.random.Generator, texture: Pixels) -> Pixels:

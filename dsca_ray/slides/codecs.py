@@ -3,6 +3,7 @@
 import io
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import simplejpeg
 from PIL import Image, Jpeg2KImagePlugin
@@ -17,6 +18,9 @@ _ADOBE_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"  # then one byt
 
 _CODING_STYLE = b"\xff\x52"
 _CHROMA_STEPS = slice(46, 48)  # of the second component, in the SIZ segment that opens a codestream
+# A reduced 9/7 wavelet image is sharper than an average of pixel pairs, and centred on the first of each pair.
+# This filter takes it about two thirds of the way to that average; going all the way blurs, and tokens agree less.
+_AS_AVERAGED = np.array([0.005, -0.06, 0.9, 0.19, -0.035], np.float32)
 
 
 def jpeg_segments(data: bytes) -> tuple[list[bytes], bytes]:
@@ -37,10 +41,14 @@ class JpegCodec:
         # The TIFF tag decides the colour space. Aperio's RGB tiles carry no mark of it, and would be taken for YCbCr.
         shared = jpeg_segments(tables)[0] if tables else []
         self._header = b"".join([_START_OF_IMAGE, _ADOBE_MARKER, bytes([ycbcr]), *shared])
+        self._own_header, self._full_header = b"", b""
 
     def _whole(self, data: bytes) -> bytes:
-        segments, scan = jpeg_segments(data)
-        return b"".join([self._header, *segments, scan])
+        if not (self._own_header and data.startswith(self._own_header)):  # as a rule, all tiles start alike
+            segments, scan = jpeg_segments(data)
+            self._own_header = data[: len(data) - len(scan) + 2]
+            self._full_header = b"".join([self._header, *segments, scan[:2]])
+        return self._full_header + data[len(self._own_header) :]
 
     def halvings(self, data: bytes) -> int:
         """How often the resolution of tiles like this one can be halved while decoding."""
@@ -57,7 +65,9 @@ class Jpeg2000Codec:
 
     def halvings(self, data: bytes) -> int:
         after_size = 4 + int.from_bytes(data[4:6])
-        return data[data.index(_CODING_STYLE, after_size) + 9]
+        style = data[data.index(_CODING_STYLE, after_size) :]
+        levels, reversible = style[9], style[13]
+        return 0 if reversible else levels  # the filter above does not fit the lossless wavelet
 
     def decode(self, data: bytes, width: int, height: int, halvings: int) -> Pixels:
         # Checked here since any library in the process can tell Pillow to accept truncated images.
@@ -70,5 +80,7 @@ class Jpeg2000Codec:
             image.load()
             # Pillow converts from YCbCr by itself only when the chroma is subsampled.
             if self.ycbcr and data[_CHROMA_STEPS] == b"\x01\x01":
-                return np.asarray(Image.merge("YCbCr", image.split()).convert("RGB"))
-            return np.asarray(image)
+                pixels = np.asarray(Image.merge("YCbCr", image.split()).convert("RGB"))
+            else:
+                pixels = np.asarray(image)
+        return cv2.sepFilter2D(pixels, -1, _AS_AVERAGED, _AS_AVERAGED) if halvings else pixels

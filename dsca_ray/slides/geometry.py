@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 # Work is spread over processes, one to a core; a thread pool in each would only fight the others.
 cv2.setNumThreads(0)
 
-Pixels = NDArray[np.uint8]  # [height, width, 3], RGB
+Pixels = np.ndarray  # uint8 [height, width, 3], RGB
 BACKGROUND = 255
 
 _MILD_REDUCTION = 1.3

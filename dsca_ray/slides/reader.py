@@ -104,9 +104,11 @@ def _open(path: str) -> openslide.OpenSlide:
     except OSError as error:
         raise SlideError(f"{path} cannot be opened ({error.strerror}); check the path and its permissions.") from error
     except openslide.OpenSlideUnsupportedFormatError as error:
+        convert = "convert it to a tiled TIFF (`vips tiffsave --tile --pyramid`) and give its µm per pixel"
+        if path.lower().endswith((".ome.tif", ".ome.tiff")):
+            raise SlideError(f"{path} is an OME-TIFF that OpenSlide does not read; {convert}.") from error
         raise SlideError(
-            f"{path} is cut short or in a format that OpenSlide does not read; copy it again, "
-            "or convert it to a tiled TIFF (`vips tiffsave --tile --pyramid`)."
+            f"{path} is cut short or in a format that OpenSlide does not read; copy it again, or {convert}."
         ) from error
     except openslide.OpenSlideError as error:
         raise damaged(path, error) from error

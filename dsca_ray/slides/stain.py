@@ -13,7 +13,7 @@ REFERENCE_STRENGTHS = np.array([1.9705, 1.0308])
 _LIGHT = 240.0
 _DENSITY = -np.log((np.arange(256, dtype=np.float32) + 1) / np.float32(_LIGHT))
 
-_LEAST_DENSITY = 0.15
+_LEAST_DENSITY = 0.3
 _LEAST_PIXELS = 2000
 _LEAST_ANGLE = np.radians(6)
 _MAX_GAIN = 4.0
@@ -39,7 +39,8 @@ class StainMap:
 def fit_macenko(sample: np.ndarray) -> StainMap | None:
     """The map for a slide, from uint8 [n, 3] pixels of its tissue; None if they do not show two stains."""
     density = _DENSITY[sample].astype(np.float64)
-    stained = density[density.min(axis=1) > _LEAST_DENSITY]
+    # By the strongest channel: asking it of all three would discard pure eosin, which absorbs hardly any red.
+    stained = density[density.max(axis=1) > _LEAST_DENSITY]
     if len(stained) < _LEAST_PIXELS:
         return None
     # Second moments rather than the covariance: the plane of two stains passes through zero density.
@@ -51,6 +52,6 @@ def fit_macenko(sample: np.ndarray) -> StainMap | None:
         return None
     stains = plane @ np.stack([np.cos(extremes), np.sin(extremes)])
     unmix = np.linalg.pinv(stains[:, np.argsort(-stains[0])])  # haematoxylin absorbs more red than eosin does
-    strengths = np.percentile(density @ unmix.T, 99, axis=0)
+    strengths = np.percentile(stained @ unmix.T, 99, axis=0)
     gains = REFERENCE_STRENGTHS / np.maximum(strengths, REFERENCE_STRENGTHS / _MAX_GAIN)
     return StainMap(REFERENCE_STAINS * gains @ unmix)

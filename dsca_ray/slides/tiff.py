@@ -1,4 +1,4 @@
-"""The direct path: planes that decode the tiles of a TIFF or SVS file themselves, each once and no finer than needed."""
+"""The direct path: planes that decode a TIFF or SVS file's tiles themselves, each once and no finer than needed."""
 
 import os
 import struct
@@ -55,16 +55,15 @@ class TilePlane:
         self._most_kept = _KEPT_TILE_BYTES // (3 * self._width * self._height)
 
     def fill(self, box: Box, out: Pixels) -> None:
-        for row in range(box.y // self._height, (box.bottom - 1) // self._height + 1):
-            for column in range(box.x // self._width, (box.right - 1) // self._width + 1):
-                tile = Box(column * self._width, row * self._height, self._width, self._height)
+        columns = list(_crossed(box.x, box.right, self._width))
+        for row, tile_rows, out_rows, goes_below in _crossed(box.y, box.bottom, self._height):
+            for column, tile_columns, out_columns, goes_right in columns:
                 pixels = self._kept.pop((row, column), None)
                 if pixels is None:
                     pixels = self._decode(row, column)
-                part = tile.overlap(box)
-                out[part.within(box)] = pixels[part.within(tile)]
+                out[out_rows, out_columns] = pixels[tile_rows, tile_columns]
                 # Reads go row by row, so only a tile that sticks out to the right or below is wanted again.
-                if tile.right > box.right or tile.bottom > box.bottom:
+                if goes_right or goes_below:
                     self._kept[row, column] = pixels
                     if len(self._kept) > self._most_kept:
                         del self._kept[next(iter(self._kept))]
@@ -90,6 +89,13 @@ class TilePlane:
             tile = Box(column * level.tile_width, row * level.tile_height, level.tile_width, level.tile_height)
             level.reference.fill(tile, pixels)
         return resize(pixels, self._width, self._height)
+
+
+def _crossed(start: int, stop: int, side: int) -> Iterator[tuple[int, slice, slice, bool]]:
+    """Each tile under a span: its number, the common part as it and as the span count it, and whether it ends later."""
+    for edge in range(start - start % side, stop, side):
+        first, last = max(start, edge), min(stop, edge + side)
+        yield edge // side, slice(first - edge, last - edge), slice(first - start, last - start), edge + side > stop
 
 
 def direct_planes(path: str, descriptor: int, levels: list[OpenSlidePlane]) -> list[TilePlane]:
