@@ -45,7 +45,7 @@ def read_table(path: str, known: Container[str] = (), *, sheet: str | None = Non
     """Stripped text, indexed by the file's own row numbers. Blank rows and unnamed columns are left out.
 
     `known` holds the keys of the columns that the caller can use; they tell the header from titles above it.
-    `attrs` has the `separator` of a text file, or the `sheet` of a workbook with several.
+    `attrs` has the `sheet` of a workbook with several.
     """
     if not storage.exists(path) or storage.is_dir(path):
         raise InputError(f"{path}: no such table. Give a CSV, TSV, xlsx or Parquet file.")
@@ -146,9 +146,7 @@ def _from_text(path: str, text: str, known: Container[str]) -> pd.DataFrame:
     except csv.Error as error:
         raise InputError(f"{path} is not a table ({error}). Give a CSV, TSV, xlsx or Parquet file.") from None
     separator = max(headers, key=lambda one: headers[one][0])
-    table = _frame(path, numbered(separator, headers[separator][1]), known)
-    table.attrs["separator"] = separator
-    return table
+    return _frame(path, numbered(separator, headers[separator][1]), known)
 
 
 def _text(value: Any) -> str:

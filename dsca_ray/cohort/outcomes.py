@@ -56,7 +56,8 @@ def _no_time(table: ClinicalTable) -> InputError:
 
 def _time_column(table: ClinicalTable) -> str | None:
     def of(*endpoints: str) -> str | None:
-        return table.only([key for key in names.TIMES if names.TIMES[key] in endpoints], "the time", "time_column")
+        keys = [key for key, own in names.TIMES.items() if own in endpoints and key != "t"]  # without `e`, a T stage
+        return table.only(keys, "the time", "time_column")
 
     wanted = table.settings.endpoint or names.EVENTS.get(column_key(table.settings.event_column or ""), ("",))[0]
     if wanted and (own := of(wanted)):

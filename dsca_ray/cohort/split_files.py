@@ -120,9 +120,10 @@ def _from_arrays(path: str) -> dict[str, list[str]]:
     try:
         if storage.info(path).size > MAX_BYTES:
             raise ValueError("it is too large")
-        with np.lib.npyio.NpzFile(io.BytesIO(storage.read_bytes(path)), allow_pickle=False) as file:
-            if sum(member.file_size for member in file.zip.infolist()) > MAX_BYTES:
-                raise ValueError("it is too large")
+        data = io.BytesIO(storage.read_bytes(path))
+        if sum(member.file_size for member in zipfile.ZipFile(data).infolist()) > MAX_BYTES:
+            raise ValueError("it unpacks to too much")
+        with np.lib.npyio.NpzFile(data, allow_pickle=False) as file:
             arrays = {part: file[f"{part}_patients"].ravel() for part in PARTS if f"{part}_patients" in file}
     except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile) as error:
         cause = "it holds Python objects, which are never unpickled" if "allow_pickle" in str(error) else error

@@ -14,6 +14,7 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _MARKS = {"point": (".", ",' "), "comma": (",", ".' ")}  # the decimal mark, and those between thousands
+_ROWS_OF_A_FIXED_FORMAT = 10
 _DATE_FORMATS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d.%m.%Y", "%d.%m.%y"),
     *(
@@ -67,15 +68,16 @@ def numbers(cells: pd.Series, path: str, decimal: str | None = None, *, thousand
             f"{path}, row {row}: `{given[row]:.80}` in column `{cells.name}` is not a number like the others. "
             "Correct it, or empty the cell if the value is unknown."
         )
-    for other in readings.values():
-        # Where commas separate the cells, or cells have types, a point is a decimal point.
-        settled = cells.attrs.get("separator", ",") == "," and not given.str.contains(",").any()
-        if other.notna().all() and not other.equals(best) and not settled:
-            row = (other != best).idxmax()
-            raise InputError(
-                f"{path}, row {row}: `{given[row]}` in column `{cells.name}` may be {best[row]:g} or {other[row]:g}. "
-                "Which is the decimal mark? Set cohort.decimal=point or cohort.decimal=comma."
-            )
+    fitting = [reading for reading in readings.values() if reading.notna().all()]
+    if len(fitting) > 1 and (differs := fitting[0] != fitting[1]).any():
+        # A column with three digits after the mark in every row was written to three decimals.
+        if differs.all() and len(given) >= _ROWS_OF_A_FIXED_FORMAT:
+            return min(fitting, key=lambda reading: reading.abs().sum()).reindex(cells.index)
+        row = differs.idxmax()
+        raise InputError(
+            f"{path}, row {row}: `{given[row]}` in column `{cells.name}` may be {fitting[0][row]:g} or "
+            f"{fitting[1][row]:g}. Which is the decimal mark? Set cohort.decimal=point or cohort.decimal=comma."
+        )
     return best.reindex(cells.index)
 
 

@@ -125,7 +125,7 @@ def _consecutive(low: Patches, high: Patches, ratio: int, in_order: bool, usual:
     else:
         return None
     features = high.features.reshape(len(low.features), ratio**2, -1)
-    present = (features.view(np.uint16) & 0x7FFF).any(axis=2)  # these layouts can only pad with zeros
+    present = (features.view(np.uint16) & 0x7FFF).max(axis=2) > 0  # these layouts can only pad with zeros
     return _with_high(Regions(Tokens(low.features, features, low.xy, present), side, notes, overlapping))
 
 

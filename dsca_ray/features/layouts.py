@@ -111,7 +111,7 @@ def _trident(out: str, info: TableInfo, tokens: Tokens) -> None:
             folder = f"{scale.magnification:g}x_{pixels}px_0px_overlap"
             attributes["target_magnification"] = scale.magnification
             attributes["level0_magnification"] = scale.magnification * side / pixels
-        datasets = {
+        datasets: dict[str, tuple[np.ndarray, Mapping[str, Any]]] = {
             "features": (scale.features.astype(np.float32), {"encoder": _encoder(info), "name": info.slide_id}),
             "coords": (_pixels(xy), attributes),
         }

@@ -75,37 +75,34 @@ def _read(file: FileInfo) -> _Contents:
         raise SlideError(f"{file.path} cannot be read ({cause}). {_AGAIN}") from None
 
 
+def _arrays(named: Mapping[str, Any], kind: type, path: str) -> list[Any]:
+    """The features and the coordinates, each None if absent."""
+    found = [
+        next((named[name] for name in names if isinstance(named.get(name), kind)), None)
+        for names in (("features", "feats"), ("coords",))
+    ]
+    if any(one is not None and one.nbytes > MAX_BYTES for one in found):
+        raise SlideError(f"{path} unpacks to over {MAX_BYTES // 10**9} GB. Give one file a slide.")
+    return found
+
+
 def _from_hdf5(source: Any, path: str) -> _Contents:
     with h5py.File(source, "r", locking=False) as file:
-        attributes = dict(file.attrs)
-
-        def array(*names: str) -> np.ndarray | None:
-            dataset = next((file[name] for name in names if isinstance(file.get(name), h5py.Dataset)), None)
-            if dataset is None:
-                return None
-            if dataset.nbytes > MAX_BYTES:
-                raise SlideError(f"{path} unpacks to over {MAX_BYTES // 10**9} GB. Give one file a slide.")
-            attributes.update(dataset.attrs)
-            return np.asarray(dataset)
-
-        return _Contents(array("features", "feats"), array("coords"), attributes)
+        datasets = _arrays(file, h5py.Dataset, path)
+        features, coords = (None if one is None else np.asarray(one) for one in datasets)
+        owners = [one for one in (file, *datasets) if one is not None]
+        return _Contents(features, coords, {key: value for one in owners for key, value in one.attrs.items()})
 
 
 def _from_torch(source: Any, path: str) -> _Contents:
     import torch
 
     loaded = torch.load(source, map_location="cpu", weights_only=True)
-    named = loaded if isinstance(loaded, dict) else {"features": loaded}
-
-    def array(*names: str) -> np.ndarray | None:
-        tensor = next((named[name] for name in names if isinstance(named.get(name), torch.Tensor)), None)
-        if tensor is None:
-            return None
-        if tensor.nbytes > MAX_BYTES:
-            raise SlideError(f"{path} unpacks to over {MAX_BYTES // 10**9} GB. Give one file a slide.")
-        return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).detach().numpy()
-
-    return _Contents(array("features", "feats"), array("coords"))
+    features, coords = (
+        None if one is None else (one.float() if one.dtype == torch.bfloat16 else one).detach().numpy()
+        for one in _arrays(loaded if isinstance(loaded, dict) else {"features": loaded}, torch.Tensor, path)
+    )
+    return _Contents(features, coords)
 
 
 def _rows(values: np.ndarray) -> np.ndarray:

@@ -76,10 +76,12 @@ def test_named_columns_and_values(tmp_path, values):
         (ENDPOINTS, {"time_column": "PSF_MONTHS"}, "no column `PSF_MONTHS`.*nearest are `PFS_MONTHS`"),
         (ENDPOINTS, {"time_unit": "days"}, "is in months"),
         ("slide_id,time,event\ns1,1,1", {}, "which column holds the patient id"),
+        ("patient_id,T,N,M,fu,event\na,2,0,0,31,1", {}, "which column holds the follow-up time"),
         ("patient_id,time,event\na,1,1\nb,>60,0", {}, "row 3: `>60` in column `time` is not a number"),
         ("patient_id,time,event\na,inf,1", {}, "not a number"),
         ("patient_id;time;event\na;1.234;1\nb;20;0", {}, "may be 1.234 or 1234.*cohort.decimal"),
         ('patient_id,time,event\na,"1,234",1', {}, "cohort.decimal"),
+        ("patient_id,time,event\na,1.355,1\nb,234,1", {}, "cohort.decimal"),
         ("patient_id,time,event\na,1,1\nb,2,0\na,1,0", {}, "patient a has conflicting outcomes .* rows 2 and 4"),
         ("patient_id,time,event\na,1,1\na,-1,1", {}, "conflicting outcomes in `time`"),
         ("patient_id,time,event\np1,1,1\nP1,1,1", {}, "one patient"),
@@ -94,7 +96,9 @@ def test_doubt_is_a_question(tmp_path, table, settings, message):
 
 def test_decimal_marks_that_are_settled(tmp_path):
     assert outcomes(cohort_of(tmp_path, "patient_id;time;event\na;1.234;1", decimal="comma")) == {"a": (1234, True)}
-    assert outcomes(cohort_of(tmp_path, "patient_id,time,event\na,1.234,1")) == {"a": (1.234, True)}
+    for mark in ".,":
+        fixed = "".join(f"p{k};1{k}{mark}250;1\n" for k in range(10))
+        assert outcomes(cohort_of(tmp_path, "patient_id;time;event\n" + fixed))["p2"] == (12.25, True)
     assert outcomes(cohort_of(tmp_path, "patient_id;os_months;os\na;1,234;1")) == {"a": (1.234, True)}
 
 
