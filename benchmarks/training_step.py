@@ -137,7 +137,7 @@ def compare_epoch(device: torch.device, repeats: int) -> None:
             write_table(tokens.table_path(name), TableInfo(slide_id=name, regions=len(bag), recipe=recipe), [table])
         source = BagSource.of(tokens, {name: [name] for name in bags}, NodeCache("bags", folder))
         outcomes = {name: (index + 1.0, True) for index, name in enumerate(bags)}
-        settings = TrainSettings(epochs=repeats + 1)
+        settings = TrainSettings(epochs=repeats + 1, min_epochs=repeats + 1, refit=False)
         train_fold(FoldJob(fold, outcomes, source, ModelSettings(), settings, 0, folder), device, between_epochs)
     whole = statistics.median(marks[i + 1][0] - marks[i][1] for i in range(repeats))
     alone = statistics.median(end - start for start, end in marks[1:])

@@ -14,7 +14,7 @@ from dsca_ray.training.scaling import Scaling
 Pack = list[str]  # patients who go through the model in one pass
 
 _CPU_PACK_REGIONS = 1024
-_GPU_PACK_REGIONS = 32_768
+_GPU_PACK_REGIONS = 16_384
 _MOST_BAGS_IN_A_PACK = 64
 _GPU_SHARE_FOR_BAGS = 0.25  # of the free memory, since folds share a GPU
 

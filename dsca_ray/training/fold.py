@@ -88,7 +88,7 @@ class _Training:
                 self.best.copy_(self.weights)
             if self.ranks.first:
                 write_curves(self.folder.curves_path, [epoch])
-            if on_epoch and self.ranks.agree(on_epoch(epoch)) is False and not schedule.is_over(self.history, settings):
+            if on_epoch and not self.ranks.agree(on_epoch(epoch)) and not schedule.is_over(self.history, settings):
                 return False
             self._checkpoint()
         return True

@@ -1,9 +1,9 @@
-"""Adam over one flat vector of weights: two kernels a step, one exchange between workers, little to checkpoint."""
+"""Adam over one flat vector of weights: few kernels a step, one exchange between workers, little to checkpoint."""
 
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dsca_ray.config.train import TrainSettings
 from dsca_ray.models.interface import SurvivalModel
@@ -20,15 +20,14 @@ class FlatAdam:
 
     def __init__(self, model: SurvivalModel, settings: TrainSettings) -> None:
         self._settings, output = settings, set(model.output_layer().parameters())
-        groups: dict[tuple[float, float], list[Tensor]] = {}
+        groups: dict[tuple[float, float], list[nn.Parameter]] = {}  # by rate factor and decay
         for one in (one for one in model.parameters() if one.requires_grad):
             factor = settings.head_rate_factor if one in output else 1.0
             groups.setdefault((factor, settings.weight_decay if one.ndim >= 2 else 0.0), []).append(one)
         self._parameters = [one for group in groups.values() for one in group]
         sizes = [_size(one) for one in self._parameters]
-        self.weights, self.gradient, mean, square = vectors = [
-            self._parameters[0].new_zeros(sum(sizes)) for _ in "1234"
-        ]
+        vectors = [self._parameters[0].new_zeros(sum(sizes)) for _ in range(4)]
+        self.weights, self.gradient, mean, square = vectors
         self.state = {"weights": self.weights, "mean": mean, "square": square, "steps": self.weights.new_zeros(())}
 
         group_sizes = [sum(map(_size, group)) for group in groups.values()]
@@ -48,7 +47,7 @@ class FlatAdam:
             self.gradient.add_(self.weights.sign(), alpha=self._settings.l1)
         steps = [self.state["steps"].add_(1)]
         for (factor, decay), (weights, gradient, mean, square) in self._groups.items():
-            tensors = [weights], [gradient], [mean], [square], [], steps
+            tensors: list[list[Tensor]] = [[weights], [gradient], [mean], [square], [], steps]
             torch._fused_adam_(*tensors, lr=rate * factor, weight_decay=decay, **_ADAM)  # type: ignore[call-overload]
         self.gradient.zero_()
 

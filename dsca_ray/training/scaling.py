@@ -17,13 +17,13 @@ _LEAST_DEVIATION = 0.1  # of the typical feature's: one that is all but constant
 
 @dataclass(frozen=True)
 class Scaling:
-    """For `low` and `high`, [2, d]: what to take from each feature, and then to multiply it by. Empty changes nothing."""
+    """For `low` and `high`, [2, d]: each feature's shift, then its factor. Empty leaves tokens as they are."""
 
     streams: dict[str, Tensor] = field(default_factory=dict)
 
     @staticmethod
     def fit(bags: Iterable[Bag]) -> "Scaling":
-        """Every patient weighs the same, whatever the size of their bag."""
+        """Patients weigh the same, whatever their bags' sizes. Centring leaves an offset of up to `_OFFSET`."""
         sums: dict[str, Tensor] = {}
         for bag in bags:
             for name, tokens in _sample(bag).items():
