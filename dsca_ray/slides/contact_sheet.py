@@ -14,7 +14,7 @@ _ORDER = {"failed": 0, "empty": 1}
 def write_contact_sheet(folder: str, rows: Iterable[tuple[str, str, int, str]]) -> str:
     """Write `folder`/qc.html from rows of (slide_id, status, regions, reason), and return its path.
 
-    Pictures are linked from `folder`/qc and fetched only as they come into view, so the page stays light.
+    Pictures are linked from `folder`/qc and fetched only when their group is opened, so the page stays light.
     """
     slides = sorted(rows, key=lambda row: (_ORDER.get(row[1], len(_ORDER)), row[0]))
     pictured = {storage.name(file.path) for file in storage.list_files(storage.join(folder, "qc"))}

@@ -17,7 +17,8 @@ from dsca_ray.slides.tissue import DETECTION_MPP, detect_tissue
 
 MAX_GRID_CELLS = 1_000_000
 
-_OVERVIEW_PX = (256, 2048)
+_LEAST_OVERVIEW_PX = 256
+_MOST_OVERVIEW_PIXELS = 1e6  # bounds the memory of tissue detection
 _STAIN_FIELDS, _STAIN_FIELD_PX = 48, 96
 
 
@@ -52,7 +53,8 @@ def survey(slide: Slide, tiling: TilingSettings, mask: str | None = None) -> Sur
             "check its µm per pixel, or raise tiling.patch_px."
         )
     longest = max(bounds.width, bounds.height)
-    overview = slide.thumbnail(int(np.clip(longest * slide.mpp / DETECTION_MPP, *_OVERVIEW_PX)))
+    downsample = max(DETECTION_MPP / slide.mpp, (bounds.width * bounds.height / _MOST_OVERVIEW_PIXELS) ** 0.5)
+    overview = slide.thumbnail(max(round(longest / downsample), _LEAST_OVERVIEW_PX))
     if mask is None:
         _refuse_dark_field(slide.path, overview)
         tissue = detect_tissue(overview, slide.mpp * longest / max(overview.shape[:2]))

@@ -57,7 +57,9 @@ class _Shapes:
 
     def without_specks(self, mask: np.ndarray) -> np.ndarray:
         _, labels, sizes, _ = cv2.connectedComponentsWithStats(mask.view(np.uint8))
-        return mask & (sizes[:, cv2.CC_STAT_AREA] >= max((_SPECK / self.mpp) ** 2, 4)).take(np.asarray(labels, np.int32))
+        return mask & (sizes[:, cv2.CC_STAT_AREA] >= max((_SPECK / self.mpp) ** 2, 4)).take(
+            np.asarray(labels, np.int32)
+        )
 
 
 class _Density:

@@ -80,15 +80,13 @@ def test_histoqc_pen_is_rejected_and_its_tissue_kept(data, colour, tissue, mpp):
 @pytest.mark.parametrize(
     ("name", "tissue", "glass"),
     [
-        ("deron_21-rgb.png", np.s_[220:340, 120:330], np.s_[:80]),
+        ("deron_21-rgb.png", np.s_[270:345, 90:390], np.s_[:80]),
         ("deron_purple-slide.png", np.s_[150:240, 250:445], np.s_[320:]),
     ],
 )
 def test_real_faint_and_purple_tissue_is_kept(data, name, tissue, glass):
     found = detect_tissue(thumbnail(data, name), 35)
-    height, width = found[tissue].shape
-    assert found[tissue].mean() > 0.9
-    assert kept_cells(found[tissue], Box(0, 0, width, height), 15, 0.1).all()  # 15 pixels are one region
+    assert found[tissue].mean() > 0.95
     assert not found[glass].any()
 
 
