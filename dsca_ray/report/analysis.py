@@ -15,7 +15,7 @@ from dsca_ray.survival.bins import TimeBins
 from dsca_ray.survival.bootstrap import Bootstrap, Score, fold_std, not_estimable
 from dsca_ray.survival.comparators import fit_terms
 from dsca_ray.survival.curves import round_times
-from dsca_ray.survival.fitted_comparators import CLINICAL, COMBINED, design
+from dsca_ray.survival.fitted_comparators import CLINICAL, COMBINED, Term, design
 from dsca_ray.survival.groups import compare_groups, hazard_ratios, kaplan_meier
 
 _NO_PAIR = "no event is seen to precede another patient's"
@@ -190,12 +190,13 @@ def _adjusted(evidence: Evidence) -> list[dict[str, Any]]:
     by_fold = rows.groupby("fold")["risk"]
     risk = ((rows["risk"] - by_fold.transform("mean")) / by_fold.transform("std")).fillna(0)
     names = [("Risk from the slides", "per standard deviation")]
-    for term in terms:
-        others = sorted(set(covariates[term.column].dropna()) - {t.level for t in terms if t.column == term.column})
-        names.append(
-            (term.column, f"per standard deviation ({term.scale:.3g})")
-            if term.level is None
-            else (term.column, f"{term.level} against {others[0] if len(others) == 1 else 'the unlisted levels'}")
-        )
+    names += [(term.column, _contrast(term, terms, covariates[term.column])) for term in terms]
     ratios = hazard_ratios(rows, np.column_stack([risk, design(terms, covariates)]), rows["fold"].to_numpy())
     return [{"term": term, "contrast": contrast} | ratio for (term, contrast), ratio in zip(names, ratios, strict=True)]
+
+
+def _contrast(term: Term, terms: list[Term], cells: pd.Series) -> str:
+    if term.level is None:
+        return f"per standard deviation ({term.scale:.3g})"
+    others = cells[~cells.isin([one.level for one in terms if one.column == term.column])].value_counts().index
+    return f"{term.level} against {others[0]}" + (" and rare levels" if len(others) > 1 else "")

@@ -46,7 +46,7 @@ def layers_of(attention: PatientAttention) -> list[Layer]:
     layers = [Layer.of("regions", "Region attention", regions, regions["attention"] * len(regions))]
     if patches is not None:
         relative = patches["cross_attention"] * len(patches) / len(regions)
-        layers.append(Layer.of("patches", "Cross-attention within each region", patches, relative))
+        layers.append(Layer.of("patches", "Attention within each region", patches, relative))
     return layers
 
 

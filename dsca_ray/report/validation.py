@@ -128,6 +128,6 @@ def _as_in_study(model: PortableModel, covariates: pd.DataFrame, notes: list[str
             table[name] = covariates[name].map(lambda cell, own=spelling: own.get(value_key(cell)), na_action="ignore")
             if unknown := int(covariates[name].notna().sum() - table[name].notna().sum()):
                 notes.append(
-                    f"{unknown:,} patients have a {name} that the study lacked; its clinical model takes it as missing."
+                    f"{unknown:,} patients have a level of {name} that the study lacked, so it counts as missing."
                 )
     return pd.DataFrame(table, covariates.index)

@@ -55,7 +55,8 @@ def from_tokens(model: PortableModel, location: str) -> Intake | None:
         statuses = {slide: statuses[slide] for slide in tables if folder.table_path(slide) == location}
         if not statuses:
             return None
-    model.check_recipe(location, folder.infos([min(statuses.keys() & tables.keys())]).popitem()[1].recipe)
+    infos = folder.infos(sorted(statuses.keys() & tables.keys()))  # which refuses a mixture
+    model.check_recipe(location, infos[min(infos)].recipe)
     return Intake(folder, [statuses[slide] for slide in sorted(statuses)])
 
 

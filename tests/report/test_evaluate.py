@@ -207,3 +207,13 @@ def test_refusals(copied, tmp_path):
 
 def test_the_model_shares_its_weights_with_the_folds(study):
     assert (study / "run/model/fold-0.safetensors").samefile(study / "run/folds/0/model.safetensors")
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_the_methods_give_the_runs_own_settings_unless_a_search_chose_them(copied, metrics):
+    for fact in ("120 slides of 90 patients", "learning rate 0.01", "width 16", "age, stage", "200 bootstrap"):
+        assert fact in metrics["methods"]
+    (copied / "search.csv").touch()
+    searched = evaluate(copied).metrics["methods"]
+    assert "chosen by a search" in searched
+    assert "learning rate" not in searched

@@ -6,11 +6,15 @@ import pandas as pd
 import pytest
 from sksurv.metrics import concordance_index_censored
 
+from dsca_ray import storage
 from dsca_ray.errors import InputError
+from dsca_ray.stages.evaluate import evaluate
+from dsca_ray.stages.heatmap import heatmap
 from dsca_ray.stages.predict import predict
 from dsca_ray.tokens.folder import SlideStatus, TokenFolder
 from tests.report.studies import read_predictions, write_cohort
 from tests.support.cohorts import RECIPE, write_slide
+from tests.support.s3 import new_prefix, upload
 
 BY_PATTERN = {"cohort.patient_pattern": "^([^_]+)_"}
 FEW_RESAMPLES = {"report.bootstrap": 50}
@@ -190,3 +194,15 @@ def test_refusals(study, copied, tmp_path):
         (copied / "model/model.json").write_text(text)
         with pytest.raises(InputError, match=message):
             predict(copied, tokens, out)
+
+
+@pytest.mark.usefixtures("s3")
+def test_a_run_in_a_bucket_is_evaluated_and_used_there(study, tmp_path):
+    bucket, tokens = new_prefix(), one_region(tmp_path / "tokens", "a")
+    upload(study / "run", f"{bucket}/run")
+    upload(tokens, f"{bucket}/tokens")
+    storage.remove_folder(f"{bucket}/run/model")
+    assert evaluate(f"{bucket}/run").metrics == json.loads((study / "run/metrics.json").read_text())
+    there = predict(f"{bucket}/run/model", f"{bucket}/tokens", f"{bucket}/out.csv")
+    assert there.table.equals(predict(study / "run", tokens, tmp_path / "out.csv").table)
+    assert storage.exists(heatmap(f"{bucket}/run", "a", tokens=f"{bucket}/tokens").path + "/a.regions.geojson")
