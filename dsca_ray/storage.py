@@ -97,8 +97,12 @@ def info(path: str) -> FileInfo:
 
 
 def _walk(folder: str) -> Iterator[str]:
+    def refuse_unreadable(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            raise error
+
     seen = set()
-    for root, folders, files in os.walk(folder, followlinks=True):
+    for root, folders, files in os.walk(folder, onerror=refuse_unreadable, followlinks=True):
         if (real := os.path.realpath(root)) in seen:
             folders.clear()
             continue

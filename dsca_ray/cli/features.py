@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from dsca_ray.cli.options import ConfigOption, SetOption, configured
-from dsca_ray.cli.study import _finish
+from dsca_ray.cli.results import finish
 
 MppOption = Annotated[float | None, typer.Option(help="The slides' µm per pixel, for STAMP's positions in µm.")]
 
@@ -28,7 +28,7 @@ def import_(
         raise typer.BadParameter("say where the token tables go.", param_hint="--out")
     from dsca_ray.stages.features import import_features
 
-    _finish(
+    finish(
         import_features(
             features,
             high=high,
@@ -55,4 +55,4 @@ def export(
     settings = configured(config, assignments, mpp=mpp)
     from dsca_ray.stages.features import export_features
 
-    _finish(export_features(tokens, out, format=layout, config=settings))
+    finish(export_features(tokens, out, format=layout, config=settings))

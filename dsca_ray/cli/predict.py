@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from dsca_ray.cli.options import ConfigOption, SetOption, configured
-from dsca_ray.cli.study import _finish
+from dsca_ray.cli.results import finish
 
 
 def predict(
@@ -20,4 +20,4 @@ def predict(
     settings = configured(config, assignments, mpp=mpp)
     from dsca_ray.stages.predict import predict
 
-    _finish(predict(run, input, out, labels=labels, fold=fold, config=settings))
+    finish(predict(run, input, out, labels=labels, fold=fold, config=settings))

@@ -1,21 +1,15 @@
 """The commands that run on Ray."""
 
 import os
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from dsca_ray.cli.options import ConfigOption, SetOption, configured
+from dsca_ray.cli.results import finish
 from dsca_ray.progress import say
 
 ConfigArgument = Annotated[str | None, typer.Argument(metavar="[CONFIG]", help="A YAML config.", show_default=False)]
-
-
-def _finish(result: Any) -> None:
-    print(result.summary())
-    if result.failed:
-        say(f"Error: {len(result.failed)} slide(s) failed. Mend or remove them and run the same command again.")
-        raise typer.Exit(1)
 
 
 def demo(
@@ -27,7 +21,7 @@ def demo(
     settings = configured(config, assignments, out=out)
     from dsca_ray.stages.study import run_demo
 
-    _finish(run_demo(config=settings))
+    finish(run_demo(config=settings))
 
 
 def run(file: ConfigArgument = None, config: ConfigOption = None, assignments: SetOption = None) -> None:
@@ -37,10 +31,10 @@ def run(file: ConfigArgument = None, config: ConfigOption = None, assignments: S
     from dsca_ray.stages import study
 
     if source or settings.slides or settings.labels or settings.tokens:
-        _finish(study.run(settings))
+        finish(study.run(settings))
     else:
         say("No config is given and DSCA_RAY_CONFIG is not set, so this runs the demo.")
-        _finish(study.run_demo(config=settings))
+        finish(study.run_demo(config=settings))
 
 
 def extract(
@@ -56,7 +50,7 @@ def extract(
         raise typer.BadParameter("say where the token tables go.", param_hint="--out")
     from dsca_ray.stages.extract import extract
 
-    _finish(extract(config=settings))
+    finish(extract(config=settings))
 
 
 def train(
@@ -81,4 +75,4 @@ def tune(file: ConfigArgument = None, config: ConfigOption = None, assignments: 
     settings = configured(file or config, assignments)
     from dsca_ray.stages.tune import tune
 
-    _finish(tune(settings))
+    finish(tune(settings))

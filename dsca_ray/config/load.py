@@ -15,7 +15,7 @@ from dsca_ray.errors import InputError
 
 ConfigSource = Config | Mapping[str, Any] | storage.Location | None
 
-_PATH_KEYS = ("slides", "labels", "tokens", "out", "masks", "splits.file")
+_PATH_KEYS = ("slides", "labels", "tokens", "out", "masks", "splits.file", "encoder.weights")
 _MAX_BYTES = 1 << 20
 _MAX_DEPTH = 8
 
@@ -36,7 +36,7 @@ class _Loader(yaml.SafeLoader):
         return int(node.value) if re.fullmatch(r"[-+]?(0|[1-9][\d_]*)", node.value) else node.value
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda loader, node: node.value)
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.integer)
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+\.?\d*[eE][-+]?\d+$"), "-+0123456789")
 
@@ -103,6 +103,8 @@ def _read(path: str, depth: int = 0) -> dict[str, Any]:
 
 def _with_absolute_paths(flat: dict[str, Any], base: str = "") -> dict[str, Any]:
     paths = {key: flat[key] for key in _PATH_KEYS if isinstance(flat.get(key), str | int | os.PathLike)}
+    if str(flat.get("encoder.name")).startswith("."):
+        paths["encoder.name"] = flat["encoder.name"]
     return flat | {key: storage.absolute(str(path), base) for key, path in paths.items()}
 
 

@@ -141,7 +141,13 @@ def _dataset(tasks: list[list[Share]], steps: Steps, capacity: Capacity) -> ray.
         max_retries=0,
     )
     return decoded.map_batches(
-        _Encoder, fn_constructor_args=(steps,), batch_format="pyarrow", compute=pool, max_restarts=0, **actors
+        _Encoder,
+        fn_constructor_args=(steps,),
+        batch_size=1,
+        batch_format="pyarrow",
+        compute=pool,
+        max_restarts=0,
+        **actors,
     )
 
 

@@ -115,7 +115,7 @@ def run_fit(trial: Trial, placement: Placement, board: Any) -> DscaError | None:
             ),
         )
         try:
-            return trainer.fit().return_value
+            return trainer.fit().return_value  # type: ignore[attr-defined]
         except ray.train.TrainingFailedError as error:
             causes = map(hopeless, getattr(error, "worker_failures", {}).values())
             return next(filter(None, causes), None) or DscaError(f"Training {trial.name} failed repeatedly: {error}")

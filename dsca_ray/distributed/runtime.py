@@ -6,16 +6,17 @@ import secrets
 import site
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 import psutil
 import ray
 from ray._private import ray_constants, services
-from ray._raylet import AuthenticationTokenLoader
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from dsca_ray.config.resources import ResourceSettings
+from dsca_ray.distributed.watchdog import watched
 from dsca_ray.errors import InputError
 from dsca_ray.progress import say
 
@@ -90,26 +91,24 @@ def _embedded(resources: ResourceSettings, dashboard: bool) -> Iterator[None]:
         AuthenticationTokenLoader.instance().reset_cache()
 
         earlier = set(psutil.Process().children())
-        started: set[psutil.Process] = set()
-        try:
-            runtime_env = {"env_vars": {"HOME": str(Path.home())}}  # workers need ~/.aws and the model cache
-            with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
-                context = ray.init(
-                    "local",
-                    num_cpus=cpus,
-                    object_store_memory=_object_store_bytes(cpus),
-                    include_dashboard=dashboard,
-                    logging_level=logging.ERROR,
-                    log_to_driver=False,
-                    runtime_env=runtime_env,
-                )
-            started = set(psutil.Process().children()) - earlier
-            if dashboard:
-                where = token.get("RAY_AUTH_TOKEN_PATH", "RAY_AUTH_TOKEN")
-                say(f"Ray dashboard: http://{context.dashboard_url} (its token is in {where})")
-            yield
-        finally:
-            _stop(started or set(psutil.Process().children()) - earlier)
+        runtime_env = {"env_vars": {"HOME": str(Path.home())}}  # workers need ~/.aws and the model cache
+        stack.callback(ray.shutdown)
+        with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
+            context = ray.init(
+                "local",
+                num_cpus=cpus,
+                object_store_memory=_object_store_bytes(cpus),
+                include_dashboard=dashboard,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                runtime_env=runtime_env,
+            )
+        stack.enter_context(watched(set(psutil.Process().children()) - earlier, str(home)))
+        stack.callback(ray.shutdown)  # in good order, before the watchdog takes what is left
+        if dashboard:
+            where = token.get("RAY_AUTH_TOKEN_PATH", "RAY_AUTH_TOKEN")
+            say(f"Ray dashboard: http://{context.dashboard_url} (its token is in {where})")
+        yield
 
 
 def _object_store_bytes(cpus: int) -> int:
@@ -117,14 +116,3 @@ def _object_store_bytes(cpus: int) -> int:
     available = ray._common.utils.get_system_memory()
     shared = psutil.disk_usage("/dev/shm").free if psutil.LINUX else 2 << 30
     return int(min(max(cpus, 4) * _MOST_OBJECT_STORE_BYTES_PER_CPU, 0.3 * available, max(0.9 * shared, 1 << 30)))
-
-
-def _stop(started: set[psutil.Process]) -> None:
-    family = set(started)
-    for process in started:
-        with suppress(psutil.NoSuchProcess):
-            family.update(process.children(recursive=True))
-    ray.shutdown()
-    for process in family:  # agents and busy workers outlive Ray's own shutdown by many seconds
-        with suppress(psutil.NoSuchProcess):
-            process.kill()

@@ -1,5 +1,7 @@
 """A `transformers` vision model as an encoder, with its own image processor. No code from its repository is run."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -20,7 +22,7 @@ class TransformersNetwork:
             ) from error
         logging.disable_progress_bar()
         logging.set_verbosity_error()  # it would list the unused classifier once for every worker
-        options = {"local_files_only": True, "trust_remote_code": False}
+        options: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
         self._processor = AutoImageProcessor.from_pretrained(checkpoint.folder, **options)
         model, loading = AutoModel.from_pretrained(
             checkpoint.folder, dtype=torch.float32, output_loading_info=True, **options

@@ -27,7 +27,8 @@ _RECORDED_PACKAGES = ("ray", "torch", "numpy", "pandas", "pyarrow", "timm", "sci
 def cohort_with_tokens(config: Config, folders: Sequence[TokenFolder]) -> tuple[Cohort, list[Fold]]:
     """The patients and folds, from the slides that have a table in every one of `folders`."""
     tables = [folder.tables().keys() for folder in folders]
-    manifest, unusable = {}, {}
+    manifest: dict[str, str | None] = {}
+    unusable: dict[str, str] = {}
     for folder, present in zip(folders, tables, strict=True):
         if not present:
             raise InputError(f"{folder.path} holds no token tables. Make them with `dsca-ray extract` or `import`.")

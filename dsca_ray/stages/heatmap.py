@@ -149,6 +149,8 @@ def _opened(
         try:
             if source is None and not (info.recipe.tiling and info.source):
                 raise SlideError("Its features were imported, and do not say where the slide is.")
+            if info.mpp_source == "nominal":
+                raise InputError("Its imported positions are not in the slide's pixels: import it again with --mpp.")
             local = stack.enter_context(
                 staged(source or find_slides(info.source)[0], settings.resources.cache("slides"))
             )
@@ -163,7 +165,8 @@ def _opened(
             slide = None
             notes.append(
                 f"Slide {info.slide_id} is drawn on a plain ground, without top patches, and its GeoJSON ignores any "
-                f"scan bounds. {error} Say where the slide is with --slides."
+                f"scan bounds. {error}"
+                + (" Say where the slide is with --slides." if info.mpp_source != "nominal" else "")
             )
         yield slide
 

@@ -34,7 +34,8 @@ class StudyResult:
         return [slide for stage in (self.extraction, self.tuning) if stage for slide in stage.failed]
 
     def summary(self) -> str:
-        return "\n\n".join(stage.summary() for stage in (self.extraction, self.evaluation, self.tuning) if stage)
+        parts = [stage.summary() for stage in (self.extraction, self.tuning, self.evaluation) if stage]
+        return "\n\n".join(parts) + f"\nKaplan-Meier plot: {self.evaluation.km_plot}"
 
 
 def run(config: ConfigSource) -> StudyResult:
@@ -70,4 +71,4 @@ def run_demo(out: storage.Location | None = None, *, config: ConfigSource = None
     else:
         generate(data)
     demo = {"slides": storage.join(data, "slides"), "labels": storage.join(data, "labels.csv"), "out": folder}
-    return run(load_config(settings, demo | {"cohort.covariates": ["age", "stage"]}))
+    return run(load_config(settings, demo | {"cohort.covariates": ["age", "stage"], "cohort.time_unit": "days"}))

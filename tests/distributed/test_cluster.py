@@ -139,8 +139,5 @@ def test_a_fold_that_loses_its_worker_and_its_driver_equals_an_undisturbed_one(c
     config = load_config(values)
     study = Study.of(config, *cohort_with_tokens(config, [TokenFolder(config.tokens)]))
     undisturbed = study.job(study.folds[0], str(tmp_path / "undisturbed"))
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
     train_fold(undisturbed, torch.device("cpu"))
-    torch.set_num_threads(threads)
     pd.testing.assert_frame_equal(fold.predictions(), FoldFolder(undisturbed.out).predictions(), check_exact=True)

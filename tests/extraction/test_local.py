@@ -1,0 +1,124 @@
+import subprocess
+
+import numpy as np
+import openslide
+import pytest
+import timm
+import torch
+from PIL import Image
+
+from dsca_ray import storage
+from dsca_ray.config.load import load_config
+from dsca_ray.demo.cohort import generate
+from dsca_ray.errors import InputError, hopeless
+from dsca_ray.extraction.local import extract_here
+from dsca_ray.extraction.plan import Pending, deal
+from dsca_ray.extraction.staging import staged
+from dsca_ray.slides.discovery import find_slides
+from dsca_ray.slides.source import SlideSource
+from dsca_ray.storage import FileInfo
+from dsca_ray.tokens.folder import TokenFolder
+from dsca_ray.tokens.table import read_table
+from tests.support.cohorts import assert_same_tokens
+from tests.support.s3 import new_prefix, upload
+
+SMALL = {"tiling.patch_px": 32, "tiling.high_mpp": 4.0}
+
+
+def extract(slides, out, mpp=None, **changes):
+    return extract_here(find_slides(str(slides), mpp=mpp), TokenFolder(str(out)), load_config(SMALL | changes))
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("cohort")
+    generate(str(folder), patients=4)
+    extract(folder / "slides", folder / "tokens")
+    return folder
+
+
+def test_every_token_matches_plain_openslide_and_float32_timm(data, tmp_path):
+    path, folder = data / "slides/cmu-1-small-region.svs", TokenFolder(str(tmp_path))
+    extract_here(find_slides(str(path)), folder, load_config())
+    tokens = read_table(folder.table_path("cmu-1-small-region"))
+    network = timm.create_model("resnet50.tv_in1k", pretrained=True, features_only=True, out_indices=[3]).eval()
+    slide = openslide.OpenSlide(path)
+
+    def read(x, y, side):
+        patch = slide.read_region((x, y), 0, (side, side))
+        return Image.alpha_composite(Image.new("RGBA", patch.size, "white"), patch).convert("RGB").reduce(side // 256)
+
+    for (x, y), low, high in zip(tokens.xy.tolist(), tokens.low, tokens.high, strict=True):
+        patches = [read(x, y, 1024)] + [read(x + 256 * (i % 4), y + 256 * (i // 4), 256) for i in range(16)]
+        pixels = (np.stack(patches) / 255 - timm.data.IMAGENET_DEFAULT_MEAN) / timm.data.IMAGENET_DEFAULT_STD
+        with torch.inference_mode():
+            expected = network(torch.tensor(pixels).float().permute(0, 3, 1, 2))[0].mean((2, 3))
+        assert torch.cosine_similarity(torch.tensor(np.vstack([low, high])).float(), expected).min() >= 0.999
+
+
+def test_a_rerun_skips_finished_slides_even_without_the_summary(cohort, tmp_path):
+    first = extract(cohort / "slides", tmp_path)
+    tables = TokenFolder(str(tmp_path)).tables()
+    assert extract(cohort / "slides", tmp_path) == first
+    (tmp_path / "status.json").unlink()
+    assert extract(cohort / "slides", tmp_path) == first
+    assert TokenFolder(str(tmp_path)).tables() == tables
+
+
+def test_another_recipe_is_refused(cohort):
+    with pytest.raises(InputError, match=r"another recipe .*ratio 4 against 2"):
+        extract(cohort / "slides", cohort / "tokens", **{"tiling.ratio": 2})
+
+
+def test_a_corrected_scale_redoes_the_slide_and_keeps_the_old_table(cohort, tmp_path):
+    slide = min(cohort.glob("slides/*.svs"))
+    extract(slide, tmp_path)
+    old = (tmp_path / f"slides/{slide.stem}.parquet").read_bytes()
+    extract(slide, tmp_path, mpp=0.4)
+    assert TokenFolder(str(tmp_path)).infos([slide.stem])[slide.stem].mpp == 0.4
+    assert [path.read_bytes() for path in tmp_path.glob("replaced/*")] == [old]
+
+
+def test_another_slide_with_a_finished_slides_id_is_refused(cohort, tmp_path):
+    first, second = sorted(cohort.glob("slides/*.svs"))[:2]
+    (tmp_path / first.name).write_bytes(second.read_bytes())
+    with pytest.raises(InputError, match="not the same file"):
+        extract(tmp_path / first.name, cohort / "tokens")
+
+
+def test_a_full_disk_loses_nothing(cohort, tmp_path):
+    if subprocess.run(["sh", "-c", 'mount -t tmpfs -o size=500k tmpfs "$0"', tmp_path], capture_output=True).returncode:
+        pytest.skip("needs the right to mount a small disk")
+    try:
+        with pytest.raises(Exception, match=r"No space left|disk is full") as caught:
+            extract(cohort / "slides", tmp_path)
+        assert "run the command again" in str(hopeless(caught.value))
+        finished = TokenFolder(str(tmp_path)).tables()
+        assert finished
+        subprocess.run(["mount", "-o", "remount,size=20m", tmp_path], check=True)
+        extract(cohort / "slides", tmp_path)
+        assert_same_tokens(tmp_path, cohort / "tokens")
+        assert finished.items() <= TokenFolder(str(tmp_path)).tables().items()
+    finally:
+        subprocess.run(["umount", "--lazy", tmp_path], check=True)
+
+
+def test_a_slide_of_several_files_is_staged_whole(s3, data, tmp_path):
+    prefix = new_prefix()
+    upload(data / "slides/dicom_boxes", f"{prefix}/dicom_boxes")
+    (source,) = find_slides(prefix)
+    with staged(source, load_config().resources.cache("slides")) as path:
+        assert len(storage.list_files(storage.parent(path))) >= len(source.files) == 2
+        assert (
+            openslide.OpenSlide(path).level_dimensions
+            == openslide.OpenSlide(data / "slides/dicom_boxes/boxes_0.dcm").level_dimensions
+        )
+
+
+def test_a_huge_slide_is_shared_by_all_decoders_and_small_ones_are_not():
+    def slide(name, megabytes):
+        return Pending(SlideSource(name, name, (FileInfo(name, megabytes << 20, ""),)), "")
+
+    shares = [share for task in deal([slide("small", 50), slide("huge", 4000)], decoders=8) for share in task]
+    found = [(share.slide.source.slide_id, share.index, share.count) for share in shares]
+    assert found == [*(("huge", index, 8) for index in range(8)), ("small", 0, 1)]
