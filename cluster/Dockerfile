@@ -11,6 +11,9 @@ COPY dsca_ray /opt/dsca-ray/dsca_ray
 COPY configs /opt/dsca-ray/configs
 RUN pip install --no-cache-dir --constraint /opt/dsca-ray/constraints.txt /opt/dsca-ray boto3
 
+# Keep idle workers between slides; starting one takes a second of imports.
+ENV RAY_idle_worker_killing_time_threshold_ms=120000
+
 # The default encoder's weights travel in the image, so that nodes need no route to the model hub.
 ENV HF_HOME=/opt/huggingface RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
 RUN python -c "from dsca_ray.config.study import Config; from dsca_ray.extraction.recipe import recipe_for; recipe_for(Config())"

@@ -12,6 +12,7 @@ set -euo pipefail
 
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 export RAY_AUTH_TOKEN RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled
+export RAY_idle_worker_killing_time_threshold_ms=120000  # starting a worker takes a second of imports
 export DSCA_RAY_CACHE=${SLURM_TMPDIR:-/tmp}/dsca-ray-$USER  # each node's own disk
 export DSCA_RAY_MAX_CPUS=$((SLURM_JOB_NUM_NODES * SLURM_CPUS_PER_TASK))
 export DSCA_RAY_MAX_GPUS=$((SLURM_JOB_NUM_NODES * ${SLURM_GPUS_ON_NODE:-0}))

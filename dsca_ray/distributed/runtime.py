@@ -102,6 +102,8 @@ def _embedded(resources: ResourceSettings, dashboard: bool) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 log_to_driver=False,
                 runtime_env=runtime_env,
+                # After its default of a second, nearly every slide would start a process and import everything again.
+                _system_config={"idle_worker_killing_time_threshold_ms": 120_000},
             )
         stack.enter_context(watched(set(psutil.Process().children()) - earlier, str(home)))
         stack.callback(ray.shutdown)  # in good order, before the watchdog takes what is left
