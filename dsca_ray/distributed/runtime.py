@@ -4,15 +4,16 @@ import logging
 import os
 import secrets
 import site
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from dsca_ray.config.resources import ResourceSettings
@@ -43,6 +44,7 @@ def ray_session(resources: ResourceSettings, *, dashboard: bool = False) -> Iter
     """Ray, connected. A connection that the caller already has is used and left open."""
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, {k: v for k, v in _EVERYWHERE.items() if k not in os.environ}))
+        stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its notices where results belong
         if ray.is_initialized():
             pass
         elif address := _cluster_address(resources):
@@ -88,6 +90,7 @@ def _embedded(resources: ResourceSettings, dashboard: bool) -> Iterator[None]:
         token = {} if "RAY_AUTH_TOKEN" in os.environ else {"RAY_AUTH_TOKEN_PATH": str(home / "token")}
         stack.enter_context(patch.dict(os.environ, OFFLINE | tracking | token))
         stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))  # read when Ray was imported
+        stack.enter_context(patch.object(worker, "_worker_logs_enabled", False))  # it warns of fractional CPUs
         AuthenticationTokenLoader.instance().reset_cache()
 
         earlier = set(psutil.Process().children())

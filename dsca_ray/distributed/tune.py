@@ -1,9 +1,7 @@
 """A plan's trials on Ray Tune, each wrapping a TorchTrainer."""
 
 import os
-import sys
 import tempfile
-from contextlib import redirect_stdout
 from typing import Any
 
 import ray
@@ -68,7 +66,7 @@ def tune_on_ray(plan: Plan, table: str, out: str, resources: ResourceSettings) -
         slots = min(placement.slots, _MOST_TRIALS_AT_ONCE)
         plan.spread(slots)
         say(f"Tuning: {plan.folds} folds to train, {slots} at a time, on {placement.device}")
-        with progress_board("Tuning", plan.folds) as board, redirect_stdout(sys.stderr):
+        with progress_board("Tuning", plan.folds) as board:
             searcher = _PlanSearcher(plan, board)
             train_settings = {key: value for key, value in os.environ.items() if key.startswith("RAY_TRAIN_")}
 
