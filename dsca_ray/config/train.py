@@ -7,7 +7,7 @@ from dsca_ray.config.base import Settings
 
 class TrainSettings(Settings):
     epochs: int = Field(default=60, ge=1, le=10_000, description="Most epochs")
-    min_epochs: int = Field(default=3, ge=1, description="The earliest epoch that may be kept")
+    min_epochs: int = Field(default=4, ge=1, description="The earliest epoch that may be kept")
     stop_after: int = Field(default=3, ge=1, description="Epochs without a lower validation loss that end training")
     halve_after: int = Field(default=10, ge=1, description="Epochs without a lower validation loss that halve the rate")
     refit: bool = Field(

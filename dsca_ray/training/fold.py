@@ -21,9 +21,9 @@ from dsca_ray.training.feed import Feed
 from dsca_ray.training.fitted import FittedModel, curves_of
 from dsca_ray.training.job import Epoch, FoldFolder, FoldJob, FoldResult
 from dsca_ray.training.learner import Learner
+from dsca_ray.training.priors import fit_baseline, make_proportional, start_neutral
 from dsca_ray.training.ranks import Ranks
 from dsca_ray.training.scaling import Scaling
-from dsca_ray.training.start import make_proportional, start_neutral
 
 OnEpoch = Callable[[Epoch], bool]
 
@@ -49,10 +49,11 @@ class _Training:
         self.job, self.folder, self.ranks = job, FoldFolder(job.out), Ranks()
         bins = job.time_bins()
         targets = {patient: (int(bins.index(time)), event) for patient, (time, event) in job.outcomes.items()}
+        self.targets = targets
         torch.manual_seed(int(np.random.SeedSequence((job.seed, job.fold.index)).generate_state(1)[0]))
         network = build_model(job.model, job.bags.shape).to(device)
         if job.train.neutral_start:
-            start_neutral(network, (targets[patient] for patient in job.fold.train))
+            start_neutral(network, [targets[patient] for patient in job.fold.train])
         if job.train.proportional:
             make_proportional(network)
         scaling = Scaling.fit(bags[patient] for patient in job.fold.train) if job.train.standardise else Scaling()
@@ -98,6 +99,7 @@ class _Training:
         fold = self.job.fold
         if not self.refitted:
             self.weights.copy_(self.best)
+            self._calibrate(fold.train)
             self.val_logits.copy_(self.learner.logits(fold.val, torch.float32))
             if not refit:
                 return
@@ -106,6 +108,7 @@ class _Training:
             self._train(fold.train + fold.val, epoch.learning_rate, epoch.epoch)
             self.refitted += 1
             self._checkpoint()
+        self._calibrate(fold.train + fold.val)
 
     def finish(self, stopped_by_caller: bool) -> FoldResult:
         fold, bins = self.job.fold, self.fitted.bins
@@ -134,6 +137,12 @@ class _Training:
         loss = self.learner.train(schedule.epoch_steps(patients, self.job.train, rate, seed))
         self._require_finite(loss, epoch)
         return loss
+
+    def _calibrate(self, patients: Sequence[str]) -> None:
+        """Under proportional odds the biases alone shape the curve, and Adam's small steps hardly move them."""
+        if self.job.train.proportional:
+            logits = self.learner.logits(patients, self.learner.dtype)
+            fit_baseline(self.fitted.network, logits, [self.targets[patient] for patient in patients])
 
     def _scores(self, logits: Tensor) -> tuple[float, float | None]:
         """The loss and C of the validation patients."""

@@ -136,7 +136,7 @@ def test_bins_and_scaling_come_from_training_patients_and_test_patients_change_n
 
 
 def test_a_neutral_start_is_the_life_table_and_proportional_odds_stay_so(job, tmp_path):
-    train_fold(still := changed(job, tmp_path, epochs=1, learning_rate=1e-12), CPU)
+    train_fold(still := changed(job, tmp_path, epochs=1, learning_rate=1e-12, proportional=False), CPU)
     times, events = map(np.array, zip(*map(job.outcomes.get, job.fold.train), strict=True))
     first_edge = FoldFolder(still.out).result().bin_edges[0]
     surviving = 1 - (events & (times < first_edge)).mean()
@@ -144,6 +144,16 @@ def test_a_neutral_start_is_the_life_table_and_proportional_odds_stay_so(job, tm
     rows = FittedModel.load(FoldFolder(job.out).model_path).network.head.weight
     assert rows.any()
     assert (rows == rows[0]).all()
+
+
+def test_curves_expect_as_many_events_in_each_bin_as_the_known_patients_had(job):
+    model = FittedModel.load(FoldFolder(job.out).model_path)
+    curves = model.survival(map(job.bags.read, job.outcomes))
+    hazards = 1 - curves / np.column_stack([np.ones(len(curves)), curves[:, :-1]])
+    times, events = map(np.array, zip(*job.outcomes.values(), strict=True))
+    for index, own in enumerate(hazards.T):
+        bins = np.digitize(times, model.bin_edges)
+        assert own[bins >= index].sum() == pytest.approx((events & (bins == index)).sum(), abs=0.6)
 
 
 def test_the_papers_recipe_halves_the_rate_stops_and_keeps_the_best_epoch(job, tmp_path):
