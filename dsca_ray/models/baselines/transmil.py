@@ -21,20 +21,28 @@ def _by_head(rows: Tensor) -> Tensor:
     return rows.unflatten(1, (_HEADS, -1)).transpose(0, 1)[None]
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-    if not query.is_cpu:
+def _weights(query: Tensor, key: Tensor, copies: Tensor | None) -> Tensor:
+    """`copies` says how many equal keys each one stands for."""
+    scores = query / 8 @ key.mT
+    return (scores if copies is None else scores + copies.log()).softmax(-1)
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, copies: Tensor | None) -> Tensor:
+    if not query.is_cpu and copies is None:
         return functional.scaled_dot_product_attention(query, key, value)
     # One side is only the landmarks, so the weights are small, and plain products are faster than the fused kernel.
-    return (query / 8 @ key.mT).softmax(-1) @ value
+    return _weights(query, key, copies).to(value.dtype) @ value
 
 
-def pseudo_inverse_times(matrix: Tensor, values: Tensor) -> Tensor:
+def pseudo_inverse_times(matrix: Tensor, values: Tensor, copies: Tensor | None = None) -> Tensor:
     """Z @ values, after six rounds of Z ← ¼ Z (13 − AZ (15 − AZ (7 − AZ))), for each head's matrix A.
 
     With E = 1 − AZ, a round is Z ← Z (1 + E + E² + ¼ E³) and E ← ¼ E² (3 E + E²). So it needs two products of square
-    matrices instead of four, and Z itself is never formed.
+    matrices instead of four, and Z itself is never formed. With `copies`, `matrix` is A with equal rows kept once
+    and equal columns added up.
     """
-    start = matrix.mT / (matrix.sum(-1).amax() * matrix.sum(-2).amax())
+    transposed = matrix.mT if copies is None else matrix.mT * copies / copies[:, None]
+    start = transposed / (matrix.sum(-1).amax() * transposed.sum(-1).amax())
     errors = [torch.eye(matrix.shape[-1], dtype=matrix.dtype, device=matrix.device) - matrix @ start]
     for _ in range(5):
         square = errors[-1] @ errors[-1]
@@ -84,19 +92,23 @@ class NystromAttention(nn.Module):
 
     def forward(self, tokens: Tensor, rows: int) -> Tensor:
         """The first `rows` tokens after the residual step; the others serve only as keys and values."""
-        padding = -len(tokens) % _LANDMARKS
+        padding, landmarks, copies = -len(tokens) % _LANDMARKS, _LANDMARKS, None
         normed = self.norm(tokens)
+        if len(tokens) < _LANDMARKS:
+            # Every row is a landmark and the padding rows are all alike, so one stands for them all.
+            copies = functional.pad(at_least_float32(normed).new_ones(len(tokens)), (1, 0), value=padding)
+            padding, landmarks = 1, len(copies)
         query = self.query(normed[:rows])
         key, value = (functional.pad(layer(normed), (0, 0, padding, 0)) for layer in (self.key, self.value))
         # The mean of a run's queries is the query of its mean.
-        means = functional.pad(normed, (0, 0, padding, 0)).unflatten(0, (_LANDMARKS, -1)).mean(1)
+        means = functional.pad(normed, (0, 0, padding, 0)).unflatten(0, (landmarks, -1)).mean(1)
         query_marks, key_marks = _by_head(self.query(means)), _by_head(self.key(means))
 
-        summaries = _attend(query_marks, _by_head(key), _by_head(value))
+        summaries = _attend(query_marks, _by_head(key), _by_head(value), copies)
         with full_precision(tokens):  # the iteration amplifies rounding
-            scores = at_least_float32(query_marks[0]) @ at_least_float32(key_marks[0]).mT / 8
-            mixed = pseudo_inverse_times(scores.softmax(-1), at_least_float32(summaries[0]))
-        attended = _attend(_by_head(query), key_marks, mixed[None].to(query.dtype))
+            weights = _weights(at_least_float32(query_marks[0]), at_least_float32(key_marks[0]), copies)
+            mixed = pseudo_inverse_times(weights, at_least_float32(summaries[0]), copies)
+        attended = _attend(_by_head(query), key_marks, mixed[None].to(query.dtype), copies)
 
         taps = self.local.weight.repeat_interleave(_WIDTH // _HEADS, 0)[:, None]
         local = _depthwise(value[None, padding : padding + rows + _TAPS // 2], taps)[0, :rows]
