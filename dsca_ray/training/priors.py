@@ -41,4 +41,4 @@ def fit_baseline(model: SurvivalModel, logits: Tensor, targets: Sequence[tuple[i
         expected = ((logits + shift).sigmoid() * at_risk).sum(0) / at_risk.sum(0)
         shift += torch.where(expected < observed, 1, -1) * 2.0**exponent
     bias = model.output_layer().bias
-    bias += shift.to(bias.device)
+    bias.add_(shift.to(bias.device))
