@@ -43,24 +43,21 @@ def _main(version: Annotated[bool, typer.Option("--version", callback=_print_ver
     """Whole-slide images and a clinical table to a cancer survival study. Any path may be local or s3://."""
 
 
-class _Interrupted(BaseException):
-    """Not KeyboardInterrupt, which typer and Ray Tune would each handle in their own way."""
-
-
 def _interrupt(*_: object) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # let the clean-up finish
-    raise _Interrupted
+    raise KeyboardInterrupt
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     signal.signal(signal.SIGINT, _interrupt)
     try:
         app(arguments, prog_name="dsca-ray")
-    except _Interrupted:
-        say("Interrupted. Finished work is kept: run the same command to carry on.")
-        sys.stdout.flush()
-        os._exit(1)  # threads that wait on a stopped Ray would hold up a normal exit
-    except Exception as error:
+    except BaseException as error:
+        # Typer and Ray each turn Ctrl-C into something else, so the handler is asked.
+        if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+            say("Interrupted. Finished work is kept: run the same command to carry on.")
+            sys.stdout.flush()
+            os._exit(1)  # threads that wait on a stopped Ray would hold up a normal exit
         if not (known := hopeless(error) or storage.explain(error)):
             raise
         say(f"Error: {known}")

@@ -11,6 +11,8 @@ from dsca_ray.runs.study import Study
 from dsca_ray.training.job import FoldFolder
 from dsca_ray.tuning.trial import Trial
 
+_SMALL_COHORT_TOKENS = 100_000
+
 
 class Comparison:
     """A run per row and seed. Runs are named by what they depend on, so grids with a row in common share it."""
@@ -38,15 +40,15 @@ class Comparison:
             study.describe(run, study.key())
 
     def spread(self, slots: int) -> None:
-        """Starting a trainer takes seconds, so a run's folds get one each only where slots would stand idle."""
-        if len(self._waiting) < 2 * slots:
-            parts = -(-2 * slots // max(len(self._waiting), 1))
-            groups = [(trial.name, trial.jobs[first::parts]) for trial in self._waiting for first in range(parts)]
-            self._waiting = deque(
-                Trial(f"{name} fold {'+'.join(str(job.fold.index) for job in jobs)}", jobs)
-                for name, jobs in groups
-                if jobs
-            )
+        """Starting a trainer takes seconds, so a small cohort's folds share one unless slots would stand idle."""
+        runs, self._waiting = self._waiting, deque()
+        for run in runs:
+            bags = run.jobs[0].bags
+            tokens = sum(map(bags.regions, bags.patients)) * (1 + (bags.recipe.ratio or 0) ** 2)
+            parts = min(len(run.jobs), -(-2 * slots // len(runs))) if tokens < _SMALL_COHORT_TOKENS else len(run.jobs)
+            for jobs in (run.jobs[first::parts] for first in range(parts)):
+                folds = "+".join(str(job.fold.index) for job in jobs)
+                self._waiting.append(Trial(run.name if parts == 1 else f"{run.name} fold {folds}", jobs))
 
     @property
     def done(self) -> bool:
