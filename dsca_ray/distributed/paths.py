@@ -20,7 +20,15 @@ def _unseen(paths: list[str]) -> list[str]:
 def require_shared(*, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> None:
     here = ray.get_runtime_context().get_node_id()
     others = [node for node in ray.nodes() if node["Alive"] and node["NodeID"] != here]
-    if not others:
+    tasks = {
+        f"node {node['NodeManagerAddress']} ({node['NodeID'][:8]})": _unseen.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+        )
+        for node in others
+    }
+    if not ray.cluster_resources().get("CPU") and not ray.cluster_resources().get("GPU"):
+        tasks["a new node"] = _unseen.options(num_cpus=0.01)  # the autoscaler has yet to add the first worker
+    if not tasks:
         return
     # Each node may have a folder of the same name on its own disk, so an output is proved by a fresh file.
     probes = {storage.join(out, f".probe-{uuid.uuid4().hex}"): out for out in outputs if not storage.is_remote(out)}
@@ -31,11 +39,10 @@ def require_shared(*, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -
         for probe in probes:
             storage.write_bytes(probe, b"")
             stack.callback(storage.remove, probe)
-        placements = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=True) for node in others]
-        answers = ray.get([_unseen.options(scheduling_strategy=on).remote(list(wanted)) for on in placements])
-    for node, unseen in zip(others, answers, strict=True):
+        answers = ray.get([task.remote(list(wanted)) for task in tasks.values()])
+    for node, unseen in zip(tasks, answers, strict=True):
         if unseen:
             raise InputError(
-                f"{wanted[unseen[0]]} cannot be seen from node {node['NodeManagerAddress']}. On a cluster, use s3:// "
+                f"{wanted[unseen[0]]} cannot be seen from {node}. On a cluster, use s3:// "
                 "or a disk that every node mounts at the same path."
             )

@@ -1,6 +1,6 @@
 """A cross-validation that is checked and ready to train."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -18,14 +18,19 @@ from dsca_ray.progress import say
 from dsca_ray.runs.folder import RunFolder, RunInfo
 from dsca_ray.survival.bins import fit_bins
 from dsca_ray.tokens.bags import BagSource
-from dsca_ray.tokens.folder import TokenFolder, digest
+from dsca_ray.tokens.folder import SlideStatus, TokenFolder, digest
 from dsca_ray.training.job import FoldJob
 
 _RECORDED_PACKAGES = ("ray", "torch", "numpy", "pandas", "pyarrow", "timm", "scikit-survival", "lifelines")
 
 
-def cohort_with_tokens(config: Config, folders: Sequence[TokenFolder]) -> tuple[Cohort, list[Fold]]:
-    """The patients and folds, from the slides that have a table in every one of `folders`."""
+def cohort_with_tokens(
+    config: Config, folders: Sequence[TokenFolder], given: Iterable[SlideStatus] | None = None
+) -> tuple[Cohort, list[Fold]]:
+    """The patients and folds, from the slides that have a table in every one of `folders`.
+
+    With `given`, the slides that were just extracted, tables left over from other slides are not used.
+    """
     tables = [folder.tables().keys() for folder in folders]
     manifest: dict[str, str | None] = {}
     unusable: dict[str, str] = {}
@@ -37,6 +42,8 @@ def cohort_with_tokens(config: Config, folders: Sequence[TokenFolder]) -> tuple[
             manifest[slide_id] = status.patient_id
             if slide_id not in present and status.reason:
                 unusable[slide_id] = f"{status.status}: {status.reason}"
+    if given is not None:
+        unusable |= dict.fromkeys(tables[0] - {one.slide_id for one in given}, "has tokens, but is not among `slides`")
     slides = {slide_id: manifest.get(slide_id) for slide_id in tables[0] if slide_id not in unusable}
     cohort = load_cohort(config.path("labels"), config.cohort, slides, unusable)
     cohort, folds = make_folds(cohort, config.splits, config.seed)

@@ -18,7 +18,7 @@ from dsca_ray.runs.folder import RunFolder
 from dsca_ray.stages.extract import Extraction, extract
 from dsca_ray.stages.outputs import default_demo_folder, lasting, with_tokens
 from dsca_ray.stages.preflight import preflight
-from dsca_ray.stages.train import train
+from dsca_ray.stages.train import cross_validate
 from dsca_ray.stages.tune import Tuning, tune
 from dsca_ray.tokens.folder import SlideStatus, TokenFolder
 
@@ -53,7 +53,8 @@ def run(config: ConfigSource) -> StudyResult:
         Placement.for_fits(1, settings.resources)
         require_shared(outputs=[settings.path("out")])
         extraction = extract(config=settings) if settings.slides else None
-        return StudyResult(extraction, train(config=settings), tune(settings) if settings.tune.wanted else None)
+        evaluation = cross_validate(settings, extraction.slides if extraction else None)
+        return StudyResult(extraction, evaluation, tune(settings) if settings.tune.wanted else None)
 
 
 def run_demo(out: storage.Location | None = None, *, config: ConfigSource = None) -> StudyResult:

@@ -1,6 +1,7 @@
 from typing import Any
 
 from dsca_ray.config.load import ConfigSource, load_config
+from dsca_ray.config.study import Config
 from dsca_ray.distributed.train import train_on_ray
 from dsca_ray.report.page import Evaluation
 from dsca_ray.runs.claim import claimed
@@ -10,7 +11,7 @@ from dsca_ray.runs.study import Study, cohort_with_tokens
 from dsca_ray.stages.evaluate import evaluate
 from dsca_ray.stages.outputs import with_tokens
 from dsca_ray.storage import Location
-from dsca_ray.tokens.folder import TokenFolder
+from dsca_ray.tokens.folder import SlideStatus, TokenFolder
 
 
 def train(
@@ -24,8 +25,11 @@ def train(
 ) -> Evaluation:
     """Cross-validate one model and evaluate it. The same call after an interruption carries on."""
     dotted: dict[str, Any] = {"model.name": model, "splits.file": splits}
-    settings = with_tokens(load_config(config, tokens=tokens, labels=labels, out=out, **dotted))
-    study = Study.of(settings, *cohort_with_tokens(settings, [TokenFolder(settings.path("tokens"))]))
+    return cross_validate(with_tokens(load_config(config, tokens=tokens, labels=labels, out=out, **dotted)))
+
+
+def cross_validate(settings: Config, slides: list[SlideStatus] | None = None) -> Evaluation:
+    study = Study.of(settings, *cohort_with_tokens(settings, [TokenFolder(settings.path("tokens"))], slides))
     run = RunFolder(settings.path("out"))
     with claimed(run, study, study.key()):
         train_on_ray(study.jobs(run), run.path, settings.resources)

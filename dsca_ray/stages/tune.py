@@ -44,12 +44,12 @@ def tune(config: ConfigSource = None) -> Tuning:
     preflight(settings)
     rows = [settings] if settings.tune.search else [variant.config for variant in variants_of(settings)]
     by_tokens = {row.path("tokens"): row for row in rows}
-    failed = [slide for row in by_tokens.values() if row.slides for slide in extract(config=row).failed]
-    cohort, folds = cohort_with_tokens(settings, [TokenFolder(path) for path in by_tokens])
+    slides = [slide for row in by_tokens.values() if row.slides for slide in extract(config=row).slides]
+    cohort, folds = cohort_with_tokens(settings, [TokenFolder(path) for path in by_tokens], slides or None)
     studies = {path: Study.of(row, cohort, folds) for path, row in by_tokens.items()}
     out = storage.join(settings.path("out"), "tune", settings.tune.name)
     table, text = (_search if settings.tune.search else _compare)(settings, studies, out)
-    return Tuning(out, table, text, failed)
+    return Tuning(out, table, text, [slide for slide in slides if slide.status == "failed"])
 
 
 def _trials_folder(config: Config) -> str:

@@ -56,10 +56,22 @@ def test_an_interrupted_job_leaves_no_process(tmp_path, how):
     assert ("run the same command to carry on" in job.stderr) == (how == signal.SIGINT)
 
 
+def test_ctrl_c_ends_tune_cleanly(tmp_path):
+    token_cohort(tmp_path)
+    values = {"tokens": tmp_path / "tokens", "labels": tmp_path / "labels.csv", "out": tmp_path / "run"}
+    job = Command("tune", *settings(**values, tune__grid="{train.stop_after: [9999]}", train__epochs=9999))
+    job.until(lambda: list(tmp_path.glob("run/trials/*/folds/*/tensorboard")))
+    job.process.send_signal(signal.SIGINT)
+    job.finish(1, timeout=60)
+    assert job.stderr.endswith("run the same command to carry on.\n")
+    assert "Traceback" not in job.stderr
+    assert job.survivors() == []
+
+
 def test_a_finished_run_is_kept_and_a_changed_one_starts_afresh(tmp_path):
     token_cohort(tmp_path)
     values = {"tokens": tmp_path / "tokens", "labels": tmp_path / "labels.csv", "out": tmp_path / "run"}
-    values |= {"splits.folds": 2, "model.width": 16, "model.name": "dsca", "train.epochs": 2}
+    values |= {"splits.folds": 2, "model.width": 16, "train.pack_regions": 12, "train.epochs": 2}
     first = dsca_ray("train", *settings(**values, resources__workers_per_fold=2))
     metrics = json.loads((tmp_path / "run/metrics.json").read_text())
     assert f"{metrics['c_index']['mean']:.3f}" in first.stdout

@@ -32,7 +32,9 @@ def searched(path, out, last_first=False):
 def test_test_patients_and_timing_influence_nothing_in_their_fold(tmp_path):
     labels = pd.read_csv(token_cohort(tmp_path) / "labels.csv")
     parts = np.array(["train", "train", "train", "val", "test"] * 12)
-    folds = [pd.DataFrame({"patient_id": labels["patient_id"], "fold": k, "split": np.roll(parts, 2 * k)}) for k in (0, 1)]
+    folds = [
+        pd.DataFrame({"patient_id": labels["patient_id"], "fold": k, "split": np.roll(parts, 2 * k)}) for k in (0, 1)
+    ]
     pd.concat(folds).to_csv(tmp_path / "splits.csv", index=False)
     before = searched(tmp_path, "before")
 
