@@ -36,27 +36,6 @@ class Batches:
         return torch.cat(tokens)[: len(patches)].cpu()
 
 
-class Replayed:
-    """A network recorded as a CUDA graph, because launching its kernels one by one takes as long as running them."""
-
-    def __init__(self, network: Network) -> None:
-        self._network = network
-        self._recorded: tuple[Tensor, torch.cuda.CUDAGraph, Tensor] | None = None
-
-    def __call__(self, pixels: Tensor) -> Tensor:
-        with torch.cuda.device(pixels.device):
-            if self._recorded is None or self._recorded[0].shape != pixels.shape:
-                self._network(pixels)  # libraries choose their kernels here, which they cannot do while recording
-                given, graph = pixels.clone(), torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph, stream=torch.cuda.Stream(), capture_error_mode="thread_local"):
-                    tokens = self._network(given)
-                self._recorded = given, graph, tokens
-            given, graph, tokens = self._recorded
-            given.copy_(pixels)
-            graph.replay()
-            return tokens.clone()
-
-
 class CudaBatches:
     """While one batch is encoded, the next ones are copied to pinned memory and on to the GPU."""
 

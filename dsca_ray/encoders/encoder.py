@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from dsca_ray.config.encoder import EncoderSettings
-from dsca_ray.encoders.batching import Batches, CudaBatches, Network, Replayed
+from dsca_ray.encoders.batching import Batches, CudaBatches, Network
 from dsca_ray.encoders.checkpoint import Checkpoint
 from dsca_ray.encoders.kernels import fastest_dtype
 from dsca_ray.encoders.locate import located
@@ -47,8 +47,6 @@ def load_encoder(settings: EncoderSettings, device: torch.device, patch_px: int)
     network, dtype = _fastest_accurate_network(settings, device)
     with torch.inference_mode():
         if device.type == "cuda":
-            # An arbitrary model may wait on the host, which a recording cannot hold.
-            network = Replayed(network) if getattr(network, "replayable", False) else network
             return Encoder(CudaBatches.largest(network, device, patch_px), patch_px, dtype)
         # Freeing one large block raises glibc's thresholds, so that it keeps the memory of activations instead of
         # handing it to the kernel and faulting it back in for every layer.
@@ -68,8 +66,7 @@ def measure_width(settings: EncoderSettings) -> int:
 def _fastest_accurate_network(settings: EncoderSettings, device: torch.device) -> tuple[Network, torch.dtype]:
     """Half precision ruins some weights, so those not known to bear it are tried against float32 first."""
     dtype = fastest_dtype(device) if settings.precision == "auto" else torch.float32
-    preset = find_preset(settings.name)
-    if dtype == torch.float32 or preset is TRUNCATED_RESNET or (preset and dtype == torch.float16):
+    if dtype == torch.float32 or find_preset(settings.name) is TRUNCATED_RESNET:
         return _load_network(settings, device, dtype), dtype
     exact = _probe(_load_network(settings, device, torch.float32), device)
     network = _load_network(settings, device, dtype)

@@ -23,8 +23,6 @@ _Layer = Callable[[Tensor], Tensor]
 class TruncatedResNet:
     """uint8 [n, px, px, 3] to float32 [n, 1024]."""
 
-    replayable = True
-
     def __init__(self, state: Mapping[str, Tensor], device: torch.device, dtype: torch.dtype) -> None:
         self._state, self._device, self._dtype = state, device, dtype
         # cuDNN's fast kernels want channels in eights, so on a GPU each pixel gets a fourth, unused one.

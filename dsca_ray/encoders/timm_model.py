@@ -29,10 +29,10 @@ class TimmNetwork:
         self._mean, self._std = (
             255 * torch.tensor(colour, device=device)[:, None, None] for colour in (self._steps.mean, self._steps.std)
         )
-        self.replayable = vit.is_plain(model)
+        plain = vit.is_plain(model)
         # bfloat16 is too coarse for the sum that runs through a deep ViT, but float16 holds it.
-        self._stored = dtype if self.replayable and dtype == torch.float16 else torch.float32
-        if self.replayable:
+        self._stored = dtype if plain and dtype == torch.float16 else torch.float32
+        if plain:
             vit.fuse(model, device, dtype, all_tokens=self._with_patch_mean)
         else:
             keep_pixels_exact(model)
