@@ -9,6 +9,7 @@ train:
   patients_per_step: 16
   learning_rate: 8.0e-5
   head_rate_factor: 1
+  gate_rate_factor: 1
   halve_after: 10
   stop_after: 30
   min_epochs: 1

@@ -16,6 +16,7 @@ class TrainSettings(Settings):
     patients_per_step: int = Field(default=16, ge=1, le=4096, description="Patients whose gradients make one step")
     learning_rate: float = Field(default=5e-5, gt=0, description="Adam's learning rate")
     head_rate_factor: float = Field(default=2.5, gt=0, description="The output layer's rate over `learning_rate`")
+    gate_rate_factor: float = Field(default=20, gt=0, description="Gated attention's rate over `learning_rate`")
     weight_decay: float = Field(default=0, ge=0, description="L2 penalty, not on biases or norms")
     l1: float = Field(default=0, ge=0, description="L1 penalty on all parameters")
     alpha: float = Field(default=0, ge=0, lt=1, description="Censored patients weigh 1 − α in the training loss")

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from dsca_ray.config.train import TrainSettings
 from dsca_ray.models.interface import SurvivalModel
+from dsca_ray.models.layers import GatedAttentionPool
 
 _ALIGNMENT = 64  # GPU kernels are fast only on matrices that start at a round address
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
@@ -19,11 +20,13 @@ class FlatAdam:
     """
 
     def __init__(self, model: SurvivalModel, settings: TrainSettings) -> None:
-        self._settings, output = settings, set(model.output_layer().parameters())
+        self._settings = settings
+        gates = [layer for layer in model.modules() if isinstance(layer, GatedAttentionPool)]
+        factors = {one: settings.gate_rate_factor for gate in gates for one in gate.parameters()}
+        factors |= dict.fromkeys(model.output_layer().parameters(), settings.head_rate_factor)
         groups: dict[tuple[float, float], list[nn.Parameter]] = {}  # by rate factor and decay
         for one in (one for one in model.parameters() if one.requires_grad):
-            factor = settings.head_rate_factor if one in output else 1.0
-            groups.setdefault((factor, settings.weight_decay if one.ndim >= 2 else 0.0), []).append(one)
+            groups.setdefault((factors.get(one, 1.0), settings.weight_decay if one.ndim >= 2 else 0.0), []).append(one)
         self._parameters = [one for group in groups.values() for one in group]
         sizes = [_size(one) for one in self._parameters]
         vectors = [self._parameters[0].new_zeros(sum(sizes)) for _ in range(4)]

@@ -15,7 +15,7 @@ from tests.support.commands import Command, dsca_ray, settings
 # Ends a process as a native decoder would, whenever it opens this one slide.
 CRASH_ON_OPEN = """
 import os, sys
-sys.addaudithook(lambda event, args: event == "open" and str(args[0]).endswith("poison.svs") and os.kill(os.getpid(), 9))
+sys.addaudithook(lambda name, args: name == "open" and str(args[0]).endswith("poison.svs") and os.kill(os.getpid(), 9))
 """
 
 
