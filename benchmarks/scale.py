@@ -2,12 +2,8 @@
 
 import argparse
 import os
-import signal
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +11,7 @@ import numpy as np
 import pandas as pd
 import psutil
 
+from benchmarks.command import command
 from benchmarks.slides import make_slide
 from dsca_ray.config.study import Config
 from dsca_ray.extraction.plan import sort_out
@@ -23,22 +20,6 @@ from dsca_ray.slides.discovery import find_slides
 from dsca_ray.tokens.folder import TokenFolder
 from dsca_ray.tokens.recipe import Recipe
 from dsca_ray.tokens.table import TableInfo, Tokens, write_table
-
-
-def command(*arguments: object, watch: Callable[[psutil.Process], bool] = lambda _: False) -> float:
-    """Seconds until `dsca-ray` ends, or until `watch` returns True."""
-    program = [Path(sys.executable).with_name("dsca-ray"), *map(str, arguments)]
-    started = time.perf_counter()
-    with psutil.Popen(program, stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            if watch(process):
-                seconds = time.perf_counter() - started
-                process.send_signal(signal.SIGINT)
-                return seconds
-            time.sleep(0.1)
-    if process.returncode:
-        raise SystemExit(f"dsca-ray {arguments[0]} failed with status {process.returncode}.")
-    return time.perf_counter() - started
 
 
 def memory(folder: Path) -> None:

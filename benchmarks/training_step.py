@@ -5,14 +5,17 @@ python -m benchmarks.training_step [--device cuda] [--epoch] [--memory]
 
 import argparse
 import resource
+import shutil
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 import torch
 
+from benchmarks.command import command
 from benchmarks.stock_dsca import StockDSCA
 from dsca_ray.cache import NodeCache
 from dsca_ray.cohort.cohort import Fold
@@ -27,7 +30,7 @@ from dsca_ray.tokens.recipe import Recipe
 from dsca_ray.tokens.table import TableInfo, Tokens, write_table
 from dsca_ray.training.feed import Feed
 from dsca_ray.training.fold import train_fold
-from dsca_ray.training.job import FoldJob
+from dsca_ray.training.job import FoldFolder, FoldJob
 from dsca_ray.training.learner import Learner, Step
 from dsca_ray.training.scaling import Scaling
 
@@ -139,11 +142,33 @@ def compare_epoch(device: torch.device, repeats: int) -> None:
         outcomes = {name: (index + 1.0, True) for index, name in enumerate(bags)}
         settings = TrainSettings(epochs=repeats + 1, min_epochs=repeats + 1, refit=False)
         train_fold(FoldJob(fold, outcomes, source, ModelSettings(), settings, 0, folder), device, between_epochs)
+        through_command = epoch_of_command(folder, fold, outcomes, settings) if device.type == "cpu" else None
     whole = statistics.median(marks[i + 1][0] - marks[i][1] for i in range(repeats))
     alone = statistics.median(end - start for start, end in marks[1:])
     print(
         f"An epoch of 32 + 8 bags of 210 regions: {whole:.3f} s, bare compute {alone:.3f} s, {whole / alone - 1:+.0%}"
     )
+    if through_command:
+        print(f"Through `dsca-ray train`, wall clock: {through_command:.3f} s, {through_command / alone - 1:+.0%}")
+
+
+def epoch_of_command(
+    tokens: str, fold: Fold, outcomes: dict[str, tuple[float, bool]], settings: TrainSettings
+) -> float:
+    """The same fold on one core of an embedded Ray, with two more patients to test."""
+    folder = TokenFolder(tokens)
+    for name in ("t0", "t1"):
+        shutil.copy(folder.table_path(fold.train[0]), folder.table_path(name))
+    rows = [(name, name, days, 1) for name, (days, _) in (outcomes | {"t0": (1, True), "t1": (2, True)}).items()]
+    pd.DataFrame(rows, columns=["slide_id", "patient_id", "time", "event"]).to_csv(f"{tokens}/labels.csv", index=False)
+    parts = {"train": fold.train, "val": fold.val, "test": ("t0", "t1")}
+    splits = [(name, 0, part) for part, names in parts.items() for name in names]
+    pd.DataFrame(splits, columns=["patient_id", "fold", "split"]).to_csv(f"{tokens}/splits.csv", index=False)
+    paths = ("--tokens", tokens, "--labels", f"{tokens}/labels.csv", "--splits", f"{tokens}/splits.csv")
+    changes = {f"train.{key}": value for key, value in settings.model_dump(exclude_unset=True).items()}
+    changes |= {"resources.cpus": 1, "resources.cache_dir": tokens}
+    command("train", *paths, "--out", f"{tokens}/run", *(f"--set={key}={value}" for key, value in changes.items()))
+    return statistics.median(epoch.seconds for epoch in FoldFolder(f"{tokens}/run/folds/0").result().history[1:])
 
 
 def measure_memory(device: torch.device, precision: str) -> None:

@@ -3,8 +3,10 @@ import pandas as pd
 import pytest
 import torch
 
+import dsca_ray
 from dsca_ray.config.load import load_config
 from dsca_ray.errors import InputError
+from dsca_ray.runs.folder import RunFolder
 from dsca_ray.runs.study import Study, cohort_with_tokens
 from dsca_ray.tokens.folder import TokenFolder
 from dsca_ray.training.fold import train_fold
@@ -76,3 +78,22 @@ def test_rows_with_one_recipe_share_its_tokens():
     grid = {"tiling.ratio": [2, 4], "model.name": ["dsca", "dsca-mean"]}
     tokens = [row.config.tokens for row in variants_of(load_config({"tune.grid": grid}, slides="/s", tokens="/t"))]
     assert tokens[0] == tokens[1] != tokens[2] == tokens[3] == "/t"
+
+
+def test_winners_with_different_bins_make_one_run(tmp_path):
+    token_cohort(tmp_path)
+    config = load_config(
+        {"splits.folds": 2, "model.width": 8, "train.epochs": 1},
+        tokens=tmp_path / "tokens",
+        labels=tmp_path / "labels.csv",
+    )
+    study, run = (
+        Study.of(config, *cohort_with_tokens(config, [TokenFolder(config.tokens)])),
+        RunFolder(str(tmp_path / "run")),
+    )
+    study.describe(run, study.key())
+    for fold, bins in zip(study.folds, (2, 6), strict=True):
+        winner = study.with_config(load_config(config, {"model.bins": bins}))
+        train_fold(winner.job(fold, run.fold_path(fold.index)), torch.device("cpu"))
+    assert len(dsca_ray.evaluate(run.path).metrics["c_index"]["folds"]) == 2
+    assert dsca_ray.predict(run.path, config.tokens, tmp_path / "new.csv").table["risk"].between(-1, 0).all()
