@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 import psutil
 import ray
-from ray._private import ray_constants, services, worker
+from ray._private import auto_init_hook, ray_constants, services, worker
 from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 from dsca_ray.config.resources import ResourceSettings
@@ -42,6 +42,8 @@ _MOST_OBJECT_STORE_BYTES_PER_CPU = 256 << 20
 @contextmanager
 def ray_session(resources: ResourceSettings, *, dashboard: bool = False) -> Iterator[None]:
     """Ray, connected. A connection that the caller already has is used and left open."""
+    # Never undone: a thread that outlives an interrupted job would otherwise start a Ray with none of these guards.
+    auto_init_hook.enable_auto_connect = False
     with ExitStack() as stack:
         stack.enter_context(patch.dict(os.environ, {k: v for k, v in _EVERYWHERE.items() if k not in os.environ}))
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its notices where results belong

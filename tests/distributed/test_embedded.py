@@ -51,8 +51,8 @@ def test_an_interrupted_job_leaves_no_process(tmp_path, how):
     job.until(lambda: list(tmp_path.glob("run/folds/*/checkpoint*")))
     job.process.send_signal(how)
     job.finish(1 if how == signal.SIGINT else -how, timeout=30)
-    assert job.survivors(patience=10) == []
     assert "Traceback" not in job.stderr
+    assert job.survivors(patience=10) == []
     assert ("run the same command to carry on" in job.stderr) == (how == signal.SIGINT)
 
 

@@ -16,11 +16,11 @@ from tests.support.commands import dsca_ray
 def study(tmp_path):
     token_cohort(tmp_path)
     paths = {"tokens": str(tmp_path / "tokens"), "labels": str(tmp_path / "labels.csv"), "out": str(tmp_path / "run")}
-    return paths | {"splits.folds": 2, "model.width": 16, "train.epochs": 4}
+    return paths | {"splits.folds": 2, "train.epochs": 4}
 
 
 def test_a_comparison_ends_in_its_tables_and_is_not_trained_twice(study, tmp_path):
-    variants = {"=<b>x_1</b>": {"model.name": "attention-mil"}, "DSCA": {}}
+    variants = {"=<b>x_1</b>": {"model.name": "attention-mil"}, "DSCA": {"model.width": 16}}
     config = tmp_path / "grid.yaml"
     config.write_text(yaml.safe_dump(study | {"tune": {"variants": variants, "seeds": [0, 1]}}))
     job = dsca_ray("tune", config)
@@ -43,7 +43,7 @@ def test_a_comparison_ends_in_its_tables_and_is_not_trained_twice(study, tmp_pat
 def test_a_search_prunes_and_leaves_no_worker(study, tmp_path):
     search = {"method": "grid", "wave": 1, "search": {"train.learning_rate": [3e-3, 1e-9]}}
     with ray_session(ResourceSettings()):
-        result = product.tune(study | {"tune": search})
+        result = product.tune(study | {"tune": search, "model.width": 16})
         assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
         assert ray.available_resources()["CPU"] == ray.cluster_resources()["CPU"]
     assert result.table["status"].tolist() == ["complete", "pruned"] * 2

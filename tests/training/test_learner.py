@@ -32,9 +32,10 @@ def network():
 def test_steps_equal_torchs_adam_with_the_l1_penalty_in_the_loss():
     ours = network().double()
     theirs = copy.deepcopy(ours)
-    optimiser = FlatAdam(ours, TrainSettings(weight_decay=0.05, l1=1e-3, head_rate_factor=3))
+    optimiser = FlatAdam(ours, TrainSettings(weight_decay=0.05, l1=1e-3, head_rate_factor=3, gate_rate_factor=2))
+    rates = {"head": 0.03, "gate": 0.02}
     reference = torch.optim.Adam(
-        {"params": [one], "weight_decay": 0.05 * (one.ndim > 1), "lr": 0.03 if name.startswith("head") else 0.01}
+        {"params": [one], "weight_decay": 0.05 * (one.ndim > 1), "lr": rates.get(name.partition(".")[0], 0.01)}
         for name, one in theirs.named_parameters()
     )
     for _ in range(4):
