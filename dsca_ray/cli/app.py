@@ -12,6 +12,7 @@ from dsca_ray import __version__, storage
 from dsca_ray.cli import check, evaluate, features, heatmap, predict, profile, study
 from dsca_ray.errors import hopeless
 from dsca_ray.progress import say
+from dsca_ray.startup import collect_garbage_rarely
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -49,6 +50,7 @@ def _interrupt(*_: object) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    collect_garbage_rarely()
     signal.signal(signal.SIGINT, _interrupt)
     try:
         app(arguments, prog_name="dsca-ray")

@@ -6,7 +6,6 @@ import pickle
 import threading
 import time
 import warnings
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,18 +16,15 @@ import ray
 import ray.data
 
 from dsca_ray import storage
-from dsca_ray.config.study import Config
 from dsca_ray.distributed.capacity import Capacity
 from dsca_ray.distributed.paths import require_shared
 from dsca_ray.distributed.runtime import ray_session
-from dsca_ray.errors import DscaError, hopeless
+from dsca_ray.errors import DscaError
 from dsca_ray.extraction.ledger import Ledger
 from dsca_ray.extraction.notes import Chunk, Failed, Note, Setback, Surveyed
 from dsca_ray.extraction.plan import Pending, Share, deal
 from dsca_ray.extraction.steps import Steps
 from dsca_ray.progress import say
-from dsca_ray.tokens.folder import TokenFolder
-from dsca_ray.tokens.recipe import Recipe
 
 # On CPUs an encoder needs its core and a decoder a few percent of it. The requests differ, or Ray would fuse the two
 # stages, and they sum to less than 1, or the pool would starve the tasks.
@@ -86,9 +82,9 @@ class _Encoder:
                 patches = np.frombuffer(pixels.as_buffer(), np.uint8).reshape(-1, side, side, 3)
                 message = replace(message, encoded_on=_node(), encoding_began=time.time())
                 try:
-                    self.steps.encode(self._in_turn, chunk, patches)
-                except Exception as error:
-                    message = _Message(hopeless(error) or Setback(chunk.slide_id, repr(error)))
+                    message = replace(message, note=self.steps.encode(self._in_turn, chunk, patches))
+                except DscaError as error:
+                    message = _Message(error)
             yield message.row()
 
     def _in_turn(self, patches: np.ndarray) -> np.ndarray:
@@ -103,8 +99,8 @@ class _Encoder:
 def _assemble(steps: Steps, slide: Pending, surveyed: Surveyed) -> Failed | Setback | DscaError | None:
     try:
         return steps.assemble(slide, surveyed)
-    except Exception as error:
-        return hopeless(error) or Setback(surveyed.slide_id, repr(error))
+    except DscaError as error:
+        return error
 
 
 def _dataset(tasks: list[list[Share]], steps: Steps, capacity: Capacity) -> ray.data.Dataset:
@@ -155,18 +151,17 @@ class _Extraction:
     def __init__(self, ledger: Ledger, steps: Steps, capacity: Capacity) -> None:
         self.ledger, self.steps, self.capacity = ledger, steps, capacity
         self.assembling: dict[ray.ObjectRef, Surveyed] = {}
-        self.placement: dict[str, Counter[str]] = defaultdict(Counter)
-        self.began = float("inf")
 
     def round(self, *, isolated: bool) -> None:
         tasks = deal(list(self.ledger.open.values()), self.capacity.most_cpus, isolate=isolated)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*ray_remote_args")  # retry limits have no other spelling yet
+            warnings.filterwarnings("ignore", "The m..imum number of concurrent")  # with fewer slides than cores
             dataset = _dataset(tasks, self.steps, self.capacity)
-        for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-            for pickled in batch["message"].to_pylist():  # type: ignore[union-attr]
-                self._take(pickle.loads(pickled))
-            self._collect(timeout=0)
+            for batch in dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+                for pickled in batch["message"].to_pylist():  # type: ignore[union-attr]
+                    self._take(pickle.loads(pickled))
+                self._collect(timeout=0)
         self._collect(timeout=None)
         self.ledger.end_round(isolated=isolated)
 
@@ -174,9 +169,7 @@ class _Extraction:
         if isinstance(message.note, DscaError):
             raise message.note
         if message.encoding_began is not None:
-            self.began = min(self.began, message.encoding_began)
-            self.placement["decode"][message.decoded_on] += 1
-            self.placement["encode"][message.encoded_on] += 1
+            self.ledger.encoded(message.encoding_began, message.decoded_on, message.encoded_on)
         if surveyed := self.ledger.note(message.note):
             self.assembling[_assemble.remote(self.steps, self.ledger.open[surveyed.slide_id], surveyed)] = surveyed
 
@@ -194,7 +187,8 @@ class _Extraction:
             self.ledger.assembled(surveyed, outcome)
 
 
-def extract_on_ray(ledger: Ledger, folder: TokenFolder, recipe: Recipe, config: Config) -> None:
+def extract_on_ray(ledger: Ledger, steps: Steps) -> None:
+    config = steps.config
     with ray_session(config.resources):
         for name in ("ray.data", "ray.data._internal"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -203,21 +197,14 @@ def extract_on_ray(ledger: Ledger, folder: TokenFolder, recipe: Recipe, config: 
         sources = [slide.source for slide in ledger.open.values()]
         one_per_folder = {storage.parent(path): path for s in sources for path in (s.path, s.mask) if path}
         weights = filter(None, [config.encoder.name, config.encoder.weights])
-        require_shared(inputs=[*one_per_folder.values(), *filter(os.path.isabs, weights)], outputs=[folder.path])
+        require_shared(inputs=[*one_per_folder.values(), *filter(os.path.isabs, weights)], outputs=[steps.folder.path])
 
         encoders = f"{capacity.most_gpus} GPU(s)" if capacity.use_gpu else "the same cores"
         say(f"Extracting {len(sources):,} slides: decoding on {capacity.most_cpus} core(s), encoding on {encoders}")
-        extraction = _Extraction(ledger, Steps(folder, recipe, config, capacity.use_gpu), capacity)
+        extraction = _Extraction(ledger, replace(steps, gpu=capacity.use_gpu), capacity)
         extraction.round(isolated=False)
         while ledger.open:
             say(f"{len(ledger.open):,} slide(s) were interrupted; carrying on with what they lack")
             extraction.capacity = Capacity.of_cluster(config.resources)
             extraction.capacity.require("Extraction", cpus=1)
             extraction.round(isolated=True)
-        seconds = time.time() - extraction.began
-
-    summary = {"patches": ledger.patches, "seconds": max(seconds, 0), "chunks_by_node": extraction.placement}
-    storage.write_json(storage.join(folder.path, "extraction.json"), summary)
-    if ledger.patches:
-        rate = ledger.patches / seconds
-        say(f"Extraction: {ledger.patches} patches in {seconds:.1f} s after start-up ({rate:.1f} patches/s)")

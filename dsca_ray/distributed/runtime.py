@@ -36,6 +36,13 @@ OFFLINE = {
     "GLOO_SOCKET_IFNAME": "lo" if psutil.LINUX else "lo0",
     "NCCL_SOCKET_IFNAME": "lo",
 }
+_EMBEDDED_SYSTEM = {
+    # After its default of a second, nearly every slide would start a process and import everything again.
+    "idle_worker_killing_time_threshold_ms": 120_000,
+    # A worker a core would start without the job's environment, and so never be used.
+    "enable_worker_prestart": False,
+    "prestart_worker_first_driver": False,
+}
 _MOST_OBJECT_STORE_BYTES_PER_CPU = 256 << 20
 
 
@@ -54,6 +61,16 @@ def ray_session(resources: ResourceSettings, *, dashboard: bool = False) -> Iter
         else:
             stack.enter_context(_embedded(resources, dashboard or resources.dashboard))
         yield
+
+
+def ray_is_wanted(resources: ResourceSettings) -> bool:
+    """Whether a Ray is there, or the settings ask for what only Ray does."""
+    asked = resources.address or resources.dashboard or resources.device == "gpu"
+    return bool(asked or ray.is_initialized() or _cluster_address(resources))
+
+
+def local_cpus(resources: ResourceSettings) -> int:
+    return resources.cpus or int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True))
 
 
 def _cluster_address(resources: ResourceSettings) -> str | None:
@@ -82,7 +99,7 @@ def _joined(address: str) -> Iterator[None]:
 
 @contextmanager
 def _embedded(resources: ResourceSettings, dashboard: bool) -> Iterator[None]:
-    cpus = resources.cpus or int(ray._private.utils.get_num_cpus())
+    cpus = local_cpus(resources)
     tracking = {"RAY_TRAIN_ENABLE_STATE_TRACKING": str(int(dashboard))}
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dsca-ray-")))
@@ -96,7 +113,10 @@ def _embedded(resources: ResourceSettings, dashboard: bool) -> Iterator[None]:
         AuthenticationTokenLoader.instance().reset_cache()
 
         earlier = set(psutil.Process().children())
-        runtime_env = {"env_vars": {"HOME": str(Path.home())}}  # workers need ~/.aws and the model cache
+        runtime_env = {
+            "env_vars": {"HOME": str(Path.home())},  # workers need ~/.aws and the model cache
+            "worker_process_setup_hook": "dsca_ray.startup.collect_garbage_rarely",
+        }
         stack.callback(ray.shutdown)
         with patch.dict(os.environ, HOME=str(home), PYTHONUSERBASE=site.getuserbase()):
             context = ray.init(
@@ -107,8 +127,7 @@ def _embedded(resources: ResourceSettings, dashboard: bool) -> Iterator[None]:
                 logging_level=logging.ERROR,
                 log_to_driver=False,
                 runtime_env=runtime_env,
-                # After its default of a second, nearly every slide would start a process and import everything again.
-                _system_config={"idle_worker_killing_time_threshold_ms": 120_000},
+                _system_config=_EMBEDDED_SYSTEM,
             )
         stack.enter_context(watched(set(psutil.Process().children()) - earlier, str(home)))
         stack.callback(ray.shutdown)  # in good order, before the watchdog takes what is left

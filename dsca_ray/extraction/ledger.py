@@ -1,5 +1,7 @@
 """Keeps count of every slide's chunks, so that none is lost or cut short without notice."""
 
+import math
+import time
 from collections import Counter, defaultdict
 
 from dsca_ray.extraction.notes import Chunk, Failed, Note, Setback, Surveyed
@@ -15,6 +17,9 @@ class Ledger:
         self.open = {slide.source.slide_id: slide for slide in slides}
         self.statuses: list[SlideStatus] = []
         self.patches = 0
+        self.chunks_by_node: dict[str, Counter[str]] = {"decode": Counter(), "encode": Counter()}
+        self.seconds = 0.0  # from the first chunk's encoding to the latest slide's end
+        self._began = math.inf
         self.progress = Progress("Extraction", "slides", len(slides))
         self._surveys: dict[str, Surveyed] = {}
         self._parts: dict[str, set[str]] = defaultdict(set)
@@ -22,6 +27,11 @@ class Ledger:
         self._setbacks: dict[str, str] = {}
         self._advanced: set[str] = set()
         self._fruitless: Counter[str] = Counter()
+
+    def encoded(self, began: float, decoded_on: str = "local", encoded_on: str = "local") -> None:
+        self._began = min(self._began, began)
+        self.chunks_by_node["decode"][decoded_on] += 1
+        self.chunks_by_node["encode"][encoded_on] += 1
 
     def note(self, note: Note) -> Surveyed | None:
         """Take a note in any order. Returns the slide's survey once all its parts are there to assemble."""
@@ -75,6 +85,7 @@ class Ledger:
 
     def _close(self, status: SlideStatus) -> None:
         self._show(status.slide_id, 1)
+        self.seconds = max(time.time() - self._began, 0)
         for record in (self.open, self._surveys, self._parts):
             record.pop(status.slide_id, None)
         self.statuses.append(status)

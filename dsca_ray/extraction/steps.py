@@ -27,7 +27,7 @@ class Steps:
     folder: TokenFolder
     recipe: Recipe
     config: Config
-    gpu: bool
+    gpu: bool = False  # whether chunks go to a pool of GPUs
 
     @property
     def _patches_per_region(self) -> int:
@@ -60,9 +60,7 @@ class Steps:
                 except SlideError as error:
                     yield Failed(source.slide_id, str(error).replace(path, source.path)), None
                 except Exception as error:
-                    if final := hopeless(error):
-                        raise final from error
-                    yield Setback(source.slide_id, repr(error)), None
+                    yield _setback(source.slide_id, error), None
 
     def _stage_ahead(self, share: Share) -> None:
         with staged(share.slide.source, self._cache):
@@ -105,14 +103,23 @@ class Steps:
                     patches = regions.reshape(-1, *regions.shape[2:])
                     yield Chunk(source.slide_id, parts[index], len(patches)), patches
 
-    def encode(self, encoder: Callable[[np.ndarray], np.ndarray], chunk: Chunk, patches: np.ndarray) -> None:
-        buffer = io.BytesIO()
-        np.save(buffer, encoder(patches).reshape(-1, self._patches_per_region, self.recipe.width))
-        storage.write_bytes(chunk.part, buffer.getvalue())
+    def encode(self, encoder: Callable[[np.ndarray], np.ndarray], chunk: Chunk, patches: np.ndarray) -> Chunk | Setback:
+        try:
+            buffer = io.BytesIO()
+            np.save(buffer, encoder(patches).reshape(-1, self._patches_per_region, self.recipe.width))
+            storage.write_bytes(chunk.part, buffer.getvalue())
+        except Exception as error:
+            return _setback(chunk.slide_id, error)
+        return chunk
 
-    def assemble(self, slide: Pending, surveyed: Surveyed) -> Failed | None:
+    def assemble(self, slide: Pending, surveyed: Surveyed) -> Failed | Setback | None:
         """Join a slide's parts into its table."""
+        try:
+            return self._assemble(slide, surveyed)
+        except Exception as error:
+            return _setback(surveyed.slide_id, error)
 
+    def _assemble(self, slide: Pending, surveyed: Surveyed) -> Failed | None:
         def parts() -> Iterator[Tokens]:
             start = 0
             for first in range(0, len(surveyed.parts), 16):
@@ -133,3 +140,10 @@ class Steps:
                 raise
         storage.remove_folder(self.parts_folder(slide))
         return failure
+
+
+def _setback(slide_id: str, error: Exception) -> Setback:
+    """Raises what trying again cannot cure."""
+    if final := hopeless(error):
+        raise final from error
+    return Setback(slide_id, repr(error))

@@ -12,8 +12,8 @@ from dsca_ray.config.cohort import CohortSettings
 from dsca_ray.config.load import flatten, load_config
 from dsca_ray.config.study import Config
 from dsca_ray.errors import InputError
+from dsca_ray.extraction.recipe import recipe_for
 from dsca_ray.runs.model import PortableModel
-from dsca_ray.slides.source import SlideSource
 from dsca_ray.tokens.folder import SlideStatus, TokenFolder
 
 
@@ -60,12 +60,8 @@ def from_tokens(model: PortableModel, location: str) -> Intake | None:
     return Intake(folder, [statuses[slide] for slide in sorted(statuses)])
 
 
-def from_slides(model: PortableModel, sources: list[SlideSource], folder: TokenFolder, config: Config) -> Intake:
-    """Extract as the model's own tokens were. `config` may say where this machine keeps the same encoder."""
-    # Not at the top: tokens need neither the slide readers nor the encoders.
-    from dsca_ray.extraction.local import extract_here
-    from dsca_ray.extraction.recipe import recipe_for
-
+def extraction_settings(model: PortableModel, config: Config) -> Config:
+    """Those that made the model's own tokens. `config` may say where this machine keeps the same encoder."""
     recipe, weights = model.info.recipe, model.info.encoder.weights
     if recipe.tiling is None:
         raise InputError(
@@ -77,7 +73,7 @@ def from_slides(model: PortableModel, sources: list[SlideSource], folder: TokenF
         own["encoder.weights"] = weights
     settings = load_config(own, flatten(config.model_dump(exclude_unset=True), "settings"))
     model.check_recipe("The settings for tiling and encoder", recipe_for(settings))
-    return Intake(folder, extract_here(sources, folder, settings))
+    return settings
 
 
 def group_slides(

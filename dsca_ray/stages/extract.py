@@ -2,7 +2,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from dsca_ray.config.load import ConfigSource, load_config
-from dsca_ray.distributed.extract import extract_on_ray
+from dsca_ray.distributed.choice import extract_where_fastest
 from dsca_ray.extraction.job import run_extraction
 from dsca_ray.slides.discovery import find_slides
 from dsca_ray.stages.outputs import lasting, with_tokens
@@ -41,4 +41,4 @@ def extract(
     settings = with_tokens(settings) if settings.out else settings
     folder = TokenFolder(lasting(settings.path("tokens")))
     sources = find_slides(settings.path("slides"), mpp=settings.mpp, masks=settings.masks)
-    return Extraction(folder.path, run_extraction(sources, folder, settings, extract_on_ray))
+    return Extraction(folder.path, run_extraction(sources, folder, settings, extract_where_fastest))

@@ -1,4 +1,4 @@
-"""A trained model on new patients, from slides or tokens, in this process."""
+"""A trained model on new patients, from slides or tokens."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,12 +8,14 @@ import pandas as pd
 from dsca_ray import storage
 from dsca_ray.cohort.exclusions import Exclusion
 from dsca_ray.config.load import ConfigSource, load_config
+from dsca_ray.config.study import Config
 from dsca_ray.errors import InputError
 from dsca_ray.report.page import Evaluation
-from dsca_ray.runs.intake import from_slides, from_tokens, group_slides
+from dsca_ray.runs.intake import Intake, extraction_settings, from_tokens, group_slides
 from dsca_ray.runs.model import PortableModel
 from dsca_ray.runs.scoring import score
 from dsca_ray.slides.discovery import find_slides
+from dsca_ray.slides.source import SlideSource
 from dsca_ray.spreadsheet import write_csv
 from dsca_ray.stages.outputs import lasting
 from dsca_ray.tables import some
@@ -76,7 +78,7 @@ def predict(
             read_outcomes(
                 model.info, table_path, settings.cohort, {one.slide_id: one.patient_id for one in sources}, {}
             )
-        intake = from_slides(model, sources, TokenFolder(f"{beside}-tokens"), settings)
+        intake = _from_slides(sources, TokenFolder(f"{beside}-tokens"), extraction_settings(model, settings))
     cohort = None
     if table_path and intake.usable:
         cohort = read_outcomes(model.info, table_path, settings.cohort, intake.usable, intake.unusable)
@@ -106,6 +108,14 @@ def predict(
         validation = validate(model, scored, cohort, settings, f"{beside}-report", notes)
     failed = [status for status in intake.statuses if status.status == "failed"]
     return Prediction(path, table, left_out, failed, notes, validation)
+
+
+def _from_slides(sources: list[SlideSource], folder: TokenFolder, settings: Config) -> Intake:
+    # Not at the top: tokens need neither Ray nor the slide readers.
+    from dsca_ray.distributed.choice import extract_where_fastest
+    from dsca_ray.extraction.job import run_extraction
+
+    return Intake(folder, run_extraction(sources, folder, settings, extract_where_fastest))
 
 
 def _checked_output(path: str, inputs: Iterable[str | None]) -> str:

@@ -1,10 +1,7 @@
 import pytest
 
-from dsca_ray.config.load import load_config
 from dsca_ray.demo.cohort import generate
-from dsca_ray.extraction.local import extract_here
-from dsca_ray.slides.discovery import find_slides
-from dsca_ray.tokens.folder import TokenFolder
+from tests.support.cohorts import extract_without_ray
 
 
 @pytest.fixture(scope="session")
@@ -18,5 +15,5 @@ def slides(tmp_path_factory, small_patches):
     """A few synthetic patients' `slides` and `labels.csv`, and their `tokens` as extracted without Ray."""
     folder = tmp_path_factory.mktemp("cohort")
     generate(str(folder), patients=24)
-    extract_here(find_slides(str(folder / "slides")), TokenFolder(str(folder / "tokens")), load_config(small_patches))
+    extract_without_ray(folder / "slides", folder / "tokens", small_patches)
     return folder

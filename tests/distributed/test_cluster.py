@@ -12,15 +12,13 @@ import yaml
 from dsca_ray import storage
 from dsca_ray.config.load import load_config
 from dsca_ray.demo.svs import TileFormat, write_svs
-from dsca_ray.extraction.local import extract_here
 from dsca_ray.runs.folder import RunFolder
 from dsca_ray.runs.study import Study, cohort_with_tokens
-from dsca_ray.slides.discovery import find_slides
 from dsca_ray.tokens.folder import TokenFolder
 from dsca_ray.training.fold import train_fold
 from dsca_ray.training.job import FoldFolder
 from tests.support.cluster import running_cluster
-from tests.support.cohorts import assert_same_tokens, token_cohort
+from tests.support.cohorts import assert_same_tokens, extract_without_ray, token_cohort
 from tests.support.commands import BIN, Command, descendants, dsca_ray, settings
 from tests.support.s3 import ACCESS_KEY, SECRET_KEY, new_prefix, upload
 
@@ -85,7 +83,7 @@ def test_extraction_survives_an_actor_an_outage_a_node_and_the_driver(cluster, s
         image = cv2.resize(np.where(cells, (90, 50, 140), (225, 150, 195)).astype(np.uint8), (1024, 1024))
         write_svs(str(tmp_path / f"slides/{index}.svs"), tiles.pyramid(image), tiles, mpp=0.5, objective=20)
     tiling = {"tiling.patch_px": 32, "tiling.high_mpp": 0.5}
-    extract_here(find_slides(str(tmp_path / "slides")), TokenFolder(str(tmp_path / "tokens")), load_config(tiling))
+    extract_without_ray(tmp_path / "slides", tmp_path / "tokens", tiling)
     bucket = new_prefix()
     upload(tmp_path / "slides", f"{bucket}/slides")
     arguments = ["extract", f"{bucket}/slides", "--out", f"{bucket}/tokens", *settings(**tiling)]

@@ -19,13 +19,15 @@ sys.addaudithook(lambda name, args: name == "open" and str(args[0]).endswith("po
 """
 
 
-def test_bad_slides_fail_alone(slides, small_patches, tmp_path):
+@pytest.mark.parametrize("on_ray", [True, False], ids=["on Ray", "too small for Ray"])
+def test_bad_slides_fail_alone(slides, small_patches, tmp_path, on_ray):
     shutil.copytree(slides / "slides", tmp_path / "slides")
     good = next(slides.glob("slides/*.svs")).read_bytes()
     (tmp_path / "slides/poison.svs").write_bytes(good)
     (tmp_path / "slides/truncated.svs").write_bytes(good[: len(good) // 2])
     (tmp_path / "sitecustomize.py").write_text(CRASH_ON_OPEN)
     arguments = ["extract", tmp_path / "slides", "--out", tmp_path / "tokens", *settings(**small_patches)]
+    arguments += settings(resources__address="local") if on_ray else []
 
     job = dsca_ray(*arguments, status=1, env={"PYTHONPATH": str(tmp_path)})
     assert_same_tokens(tmp_path / "tokens", slides / "tokens")
@@ -33,14 +35,27 @@ def test_bad_slides_fail_alone(slides, small_patches, tmp_path):
     assert {slide for slide, status in statuses.items() if status.status == "failed"} == {"poison", "truncated"}
     assert "crash" in statuses["poison"].reason
     assert "Traceback" not in job.stderr
+    assert "Warning" not in job.stderr
+    nodes = json.loads((tmp_path / "tokens/extraction.json").read_text())["chunks_by_node"]["encode"]
+    assert ("local" not in nodes) == on_ray
     assert job.survivors() == []
 
 
 def test_two_jobs_share_one_folder(slides, small_patches, tmp_path):
     arguments = ["extract", slides / "slides", "--out", tmp_path, *settings(**small_patches, resources__cpus=1)]
-    for job in [Command(*arguments), Command(*arguments)]:
+    for job in [Command(*arguments), Command(*arguments, *settings(resources__address="local"))]:
         job.finish()
     assert_same_tokens(tmp_path, slides / "tokens")
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+def test_an_interrupted_extraction_without_ray_leaves_no_decoder(slides, tmp_path, how):
+    job = Command("extract", slides / "slides", "--out", tmp_path)
+    job.until(TokenFolder(str(tmp_path)).tables)
+    job.process.send_signal(how)
+    job.finish(1 if how == signal.SIGINT else -how, timeout=30)
+    assert job.survivors() == []
+    assert "Traceback" not in job.stderr
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])

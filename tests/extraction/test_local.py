@@ -11,7 +11,6 @@ from dsca_ray import storage
 from dsca_ray.config.load import load_config
 from dsca_ray.demo.cohort import generate
 from dsca_ray.errors import InputError, hopeless
-from dsca_ray.extraction.local import extract_here
 from dsca_ray.extraction.plan import Pending, deal
 from dsca_ray.extraction.staging import staged
 from dsca_ray.slides.discovery import find_slides
@@ -19,14 +18,14 @@ from dsca_ray.slides.source import SlideSource
 from dsca_ray.storage import FileInfo
 from dsca_ray.tokens.folder import TokenFolder
 from dsca_ray.tokens.table import read_table
-from tests.support.cohorts import assert_same_tokens
+from tests.support.cohorts import assert_same_tokens, extract_without_ray
 from tests.support.s3 import new_prefix, upload
 
 SMALL = {"tiling.patch_px": 32, "tiling.high_mpp": 4.0}
 
 
 def extract(slides, out, mpp=None, **changes):
-    return extract_here(find_slides(str(slides), mpp=mpp), TokenFolder(str(out)), load_config(SMALL | changes))
+    return extract_without_ray(slides, out, SMALL | changes, mpp)
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +38,7 @@ def cohort(tmp_path_factory):
 
 def test_every_token_matches_plain_openslide_and_float32_timm(data, tmp_path):
     path, folder = data / "slides/cmu-1-small-region.svs", TokenFolder(str(tmp_path))
-    extract_here(find_slides(str(path)), folder, load_config())
+    extract_without_ray(path, tmp_path)
     tokens = read_table(folder.table_path("cmu-1-small-region"))
     network = timm.create_model("resnet50.tv_in1k", pretrained=True, features_only=True, out_indices=[3]).eval()
     slide = openslide.OpenSlide(path)
@@ -87,7 +86,7 @@ def test_another_slide_with_a_finished_slides_id_is_refused(cohort, tmp_path):
 
 
 def test_a_full_disk_loses_nothing(cohort, tmp_path):
-    if subprocess.run(["sh", "-c", 'mount -t tmpfs -o size=500k tmpfs "$0"', tmp_path], capture_output=True).returncode:
+    if subprocess.run(["sh", "-c", 'mount -t tmpfs -o size=800k tmpfs "$0"', tmp_path], capture_output=True).returncode:
         pytest.skip("needs the right to mount a small disk")
     try:
         with pytest.raises(Exception, match=r"No space left|disk is full") as caught:

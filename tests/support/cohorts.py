@@ -3,6 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from dsca_ray.config.load import load_config
+from dsca_ray.extraction.job import run_extraction
+from dsca_ray.extraction.local import extract_here
+from dsca_ray.slides.discovery import find_slides
 from dsca_ray.tokens.folder import TokenFolder
 from dsca_ray.tokens.recipe import Recipe
 from dsca_ray.tokens.table import TableInfo, Tokens, read_table, write_table
@@ -30,6 +34,11 @@ def token_cohort(path, patients=60, seed=0):
         )
     pd.DataFrame(rows, columns=["slide_id", "patient_id", "time", "event"]).to_csv(path / "labels.csv", index=False)
     return path
+
+
+def extract_without_ray(slides, out, settings=None, mpp=None):
+    sources = find_slides(str(slides), mpp=mpp)
+    return run_extraction(sources, TokenFolder(str(out)), load_config(settings), extract_here)
 
 
 def assert_same_tokens(first, second):
