@@ -1,6 +1,5 @@
-"""A plan's trials on Ray Tune, each wrapping a TorchTrainer."""
+"""A plan's trials on Ray Tune, each trained by one of the TorchTrainers."""
 
-import os
 import tempfile
 from typing import Any
 
@@ -8,10 +7,10 @@ import ray
 from ray import tune
 
 from dsca_ray.config.resources import ResourceSettings
-from dsca_ray.distributed.board import progress_board
-from dsca_ray.distributed.fit import Placement, run_fit
 from dsca_ray.distributed.paths import require_shared
+from dsca_ray.distributed.placement import Placement
 from dsca_ray.distributed.runtime import ray_session
+from dsca_ray.distributed.trainers import trainers
 from dsca_ray.errors import DscaError
 from dsca_ray.progress import say
 from dsca_ray.tuning.trial import Plan, Trial
@@ -35,7 +34,7 @@ class _PlanSearcher(tune.search.Searcher):
                 ray.get(self.board.shelve.remote(trial_id, [ray.put(trial)]))
                 return {"name": trial.slug, "shelf": trial_id}
             for job in trial.jobs:
-                self.board.post.remote(job.out, 1, "")
+                self.board.post.remote(job.out, 1)
             self.plan.ended(trial, None)
         return self.FINISHED if self.error or self.plan.done else None
 
@@ -51,30 +50,24 @@ class _PlanSearcher(tune.search.Searcher):
         """Nothing to save: the plan is replayed from its finished folds."""
 
 
-def _trainable(config: dict[str, Any], placement: Placement, board: Any) -> dict[str, Any]:
-    trial = ray.get(ray.get(board.look.remote(config["shelf"]))[0])
-    error = run_fit(trial, placement, board)
-    ray.get(board.shelve.remote(config["shelf"], error))
-    return {"failed": error is not None}
-
-
 def tune_on_ray(plan: Plan, table: str, out: str, resources: ResourceSettings) -> None:
     """`table` is one of the token tables, which every node must see."""
     with ray_session(resources, dashboard=True), tempfile.TemporaryDirectory(prefix="dsca-ray-tune-") as scratch:
         placement = Placement.for_fits(plan.folds, resources)
         require_shared(inputs=[table], outputs=[out])
         slots = min(placement.slots, _MOST_TRIALS_AT_ONCE)
-        plan.spread(slots)
         say(f"Tuning: {plan.folds} folds to train, {slots} at a time, on {placement.device}")
-        with progress_board("Tuning", plan.folds) as board:
+        with trainers(placement, slots, "Tuning", plan.folds) as board:
             searcher = _PlanSearcher(plan, board)
-            train_settings = {key: value for key, value in os.environ.items() if key.startswith("RAY_TRAIN_")}
 
+            # Nested, so that it is sent by value and Tune's processes need not import this module, and torch with it.
             def trial(config: dict[str, Any]) -> dict[str, Any]:
-                os.environ.update(train_settings)  # a joined cluster's workers do not have the driver's
-                return _trainable(config, placement, board)
+                ticket = ray.get(board.unshelve.remote(config["shelf"]))
+                error = ray.get(board.run.options(name=config["name"]).remote(ticket))
+                ray.get(board.shelve.remote(config["shelf"], error))
+                return {"failed": error is not None}
 
-            # A trial that held a CPU while it waited for its workers would deadlock a small cluster.
+            # A trial that held a CPU while it waited for its trainer would deadlock a small cluster.
             beside_driver = {"cpu": 0, f"node:{ray.util.get_node_ip_address()}": 0.001}
             tune.Tuner(
                 tune.with_resources(trial, beside_driver),

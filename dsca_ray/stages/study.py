@@ -7,8 +7,8 @@ from dsca_ray import storage
 from dsca_ray.config.load import ConfigSource, load_config
 from dsca_ray.config.tune import TuneSettings
 from dsca_ray.demo.cohort import generate
-from dsca_ray.distributed.fit import Placement
 from dsca_ray.distributed.paths import require_shared
+from dsca_ray.distributed.placement import Placement
 from dsca_ray.distributed.runtime import ray_session
 from dsca_ray.errors import InputError
 from dsca_ray.progress import say

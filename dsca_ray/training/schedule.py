@@ -34,3 +34,9 @@ def best_epoch(history: Sequence[Epoch], settings: TrainSettings) -> int:
 def is_over(history: Sequence[Epoch], settings: TrainSettings) -> bool:
     stalled = len(history) - best_epoch(history, settings) if history else 0
     return len(history) >= settings.epochs or stalled >= settings.stop_after
+
+
+def share_done(epoch: int, settings: TrainSettings) -> float:
+    """For the time left: as if this epoch will turn out to be the best."""
+    best = min(max(epoch, settings.min_epochs), settings.epochs)
+    return epoch / (min(best + settings.stop_after, settings.epochs) + best * settings.refit)

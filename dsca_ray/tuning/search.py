@@ -124,9 +124,6 @@ class Search:
     def done(self) -> bool:
         return not self._waiting and all(len(search.candidates) == search.size for search in self.by_fold)
 
-    def spread(self, slots: int) -> None:
-        """The waves stay as they are: the winner must not depend on the cluster."""
-
     def next(self) -> Trial | None:
         return self._waiting.popleft() if self._waiting else None
 

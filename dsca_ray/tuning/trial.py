@@ -32,7 +32,7 @@ class Pruner:
 
 @dataclass(frozen=True)
 class Trial:
-    """Folds that one TorchTrainer takes in turn."""
+    """One fold under one set of settings: a job for each seed, which one trainer takes in turn."""
 
     name: str
     jobs: tuple[FoldJob, ...]
@@ -56,9 +56,6 @@ class Plan(Protocol):
     @property
     def done(self) -> bool:
         """Whether every trial has been handed out."""
-
-    def spread(self, slots: int) -> None:
-        """Told, before the first trial, how many can run at once."""
 
     def next(self) -> Trial | None:
         """None while the next trial depends on one that has not ended."""

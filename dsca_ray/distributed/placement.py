@@ -1,0 +1,39 @@
+"""How folds share the cluster's cores or GPUs."""
+
+from dataclasses import dataclass
+
+from dsca_ray.config.resources import ResourceSettings
+from dsca_ray.distributed.capacity import Capacity
+
+_MOST_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What one trainer asks for, and how many fit at once."""
+
+    workers: int
+    cpus: float
+    gpus: float
+    slots: int
+
+    @property
+    def device(self) -> str:
+        return "GPUs" if self.gpus else "CPUs"
+
+    @staticmethod
+    def for_fits(fits: int, settings: ResourceSettings) -> "Placement":
+        capacity, workers = Capacity.of_cluster(settings), settings.workers_per_fold
+        work = f"A fold with resources.workers_per_fold={workers}"
+        if capacity.use_gpu:
+            capacity.require(work, gpus=workers)
+            # NCCL refuses two ranks on one device, so only one-worker folds share.
+            sharing = min(settings.folds_per_gpu, -(-fits // capacity.most_gpus)) if workers == 1 else 1
+            return Placement(workers, 0, int(1e4 / sharing) / 1e4, capacity.most_gpus * sharing // workers)
+        capacity.require(work, cpus=workers)
+        if capacity.fixed and workers == 1 and 1 <= (rounds := fits // capacity.cpus) <= 2:
+            # Five folds on two cores go three and two, rather than leaving a core idle beside the last.
+            at_once = -(-fits // rounds)
+            return Placement(1, int(1e4 * capacity.cpus / at_once) / 1e4, 0, at_once)
+        cpus = max(1, min(capacity.most_cpus // (fits * workers), capacity.smallest_node_cpus, _MOST_THREADS))
+        return Placement(workers, cpus, 0, capacity.most_cpus // (cpus * workers))

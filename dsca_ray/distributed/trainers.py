@@ -1,0 +1,79 @@
+"""A TorchTrainer for each slot. It takes seconds to start one, so it stays up from one trial to the next."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import ray
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.torch.torch_trainer import TorchTrainer
+
+from dsca_ray.distributed.board import open_board
+from dsca_ray.distributed.controller import NoDatasets, OwnProcessGroup
+from dsca_ray.distributed.placement import Placement
+from dsca_ray.distributed.worker import train_loop
+from dsca_ray.errors import DscaError, hopeless
+
+_RESTARTS = 3
+
+
+class _LeanTrainer(TorchTrainer):
+    """Starts only the processes that a fold needs. Each one left out saves a second of imports."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        unwanted: tuple[type, ...] = (DatasetsCallback,)
+        if os.environ.get("RAY_TRAIN_ENABLE_STATE_TRACKING") == "0":  # the cleaner cannot work without a dashboard
+            unwanted += (PlacementGroupCleanerCallback,)
+        return [NoDatasets(), *(one for one in super()._create_default_callbacks() if not isinstance(one, unwanted))]
+
+
+@contextmanager
+def trainers(placement: Placement, slots: int, label: str, folds: int) -> Iterator[Any]:
+    """A board whose trials are trained, `slots` at a time."""
+    with open_board(label, folds) as board:
+        # Daemon threads rather than a pool, which Ctrl-C would have to wait for.
+        threads = [threading.Thread(target=_serve, args=(board, slot, placement), daemon=True) for slot in range(slots)]
+        for thread in threads:
+            thread.start()
+        yield board
+        board.close.remote()
+        for thread in threads:
+            thread.join()
+
+
+def _serve(board: Any, slot: int, placement: Placement) -> None:
+    with suppress(ray.exceptions.RayError, ray.exceptions.RaySystemError):  # the job was interrupted
+        while first := ray.get(board.take.remote(slot)):
+            try:
+                _fit(board, slot, placement)
+            except Exception as error:
+                # Earlier trials may have used up the restarts, so a later one gets a trainer of its own first.
+                if ray.get(board.take.remote(slot, 0)) == first:
+                    causes = map(hopeless, getattr(error, "worker_failures", {}).values())
+                    repeated = DscaError(f"Training {ray.get(first[0]).name} failed repeatedly: {error}")
+                    ray.get(board.end.remote(slot, next(filter(None, causes), repeated)))
+
+
+def _fit(board: Any, slot: int, placement: Placement) -> None:
+    """Until no trial is left. When a worker dies, its fold restarts from the checkpoint."""
+    resources = {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {})
+    # Ray Train's own folder stays empty: folds keep their checkpoints with their results.
+    with tempfile.TemporaryDirectory(prefix="dsca-ray-train-") as scratch:
+        _LeanTrainer(
+            train_loop,
+            train_loop_config={"duty": [ray.put((board, slot, placement))]},
+            torch_config=OwnProcessGroup(),  # type: ignore[arg-type]
+            scaling_config=ScalingConfig(
+                num_workers=placement.workers, use_gpu=placement.gpus > 0, resources_per_worker=resources
+            ),
+            run_config=RunConfig(
+                name=f"dsca-ray-trainer-{slot}",
+                storage_path=scratch,
+                failure_config=FailureConfig(max_failures=_RESTARTS),
+            ),
+        ).fit()
