@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from dsca_ray.config.model import ModelSettings
 from dsca_ray.models.dsca_variants import Design, design_for
-from dsca_ray.models.interface import Attention, Bag, SurvivalModel, TokenShape
+from dsca_ray.models.interface import Attention, Bag, PackingModel, TokenShape
 from dsca_ray.models.layers import EncoderLayer, GatedAttentionPool, position_code, xavier_init
 from dsca_ray.models.packing import Packing, pack
 from dsca_ray.models.square_pooling import CrossAttentionPool, GatedPool, MeanPool
@@ -55,7 +55,7 @@ class HighEmbedding(nn.Module):
         return self.pool(self.norm(patches).relu_(), low, present)
 
 
-class DSCA(SurvivalModel):
+class DSCA(PackingModel):
     def __init__(self, settings: ModelSettings, shape: TokenShape) -> None:
         super().__init__()
         self.design, self.width = design_for(settings, shape), settings.width
@@ -68,9 +68,6 @@ class DSCA(SurvivalModel):
         xavier_init(self)
         # After that, so that it starts as a convolution does.
         self.low = LowEmbedding(shape.width, self.width) if "low" in streams else None
-
-    def forward(self, bag: Bag) -> Tensor:
-        return self.forward_many([bag])[0]
 
     def forward_many(self, bags: Sequence[Bag]) -> Tensor:
         return self.run([*bags, *_filler(bags)])[0][: len(bags)]

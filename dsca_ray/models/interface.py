@@ -72,3 +72,12 @@ class SurvivalModel(nn.Module):
     def attention(self, bag: Bag) -> Attention | None:
         """Where the model looks; None for a model that has no attention over regions."""
         return None
+
+
+class PackingModel(SurvivalModel):
+    """Runs each layer once for several bags, and says how in `forward_many`."""
+
+    cpu_pack_regions = 1024
+
+    def forward(self, bag: Bag) -> Tensor:
+        return self.forward_many([bag])[0]

@@ -10,11 +10,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from dsca_ray.models.dropout import Masks
 from dsca_ray.models.packing import Packing
+from dsca_ray.models.products import fast_float32
 
-_BLOCK_WEIGHTS = 1 << 19  # a block of weights stays in a core's cache
+BLOCK_WEIGHTS = 1 << 19  # a block of weights stays in a core's cache
 _LEAST_BLOCK_ROWS = 256
 _MOST_ROWS_KEPT = 512  # longer bags recompute their weights in the backward pass
-_LEAST_HALF_ROWS = 128  # below this, building a half-precision kernel for a new shape costs more than it saves
+_LEAST_ONEDNN_ROWS = 128  # below this, building a oneDNN kernel for a new shape costs more than it saves
 # cuDNN's attention is left out because it builds a plan for every new length.
 _GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -49,13 +50,13 @@ def attend_padded(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
 
 def _by_head(qkv: Tensor) -> Tensor:
     """[3, heads, rows, head width]."""
-    dtype = qkv.dtype if len(qkv) >= _LEAST_HALF_ROWS else torch.promote_types(qkv.dtype, torch.float32)
+    dtype = qkv.dtype if len(qkv) >= _LEAST_ONEDNN_ROWS else torch.promote_types(qkv.dtype, torch.float32)
     return qkv.permute(1, 2, 0, 3).contiguous().to(dtype)
 
 
 def _blocks(heads: int, rows: int) -> Iterator[tuple[slice, slice]]:
-    row_step = min(rows, max(_BLOCK_WEIGHTS // rows, _LEAST_BLOCK_ROWS))
-    head_step = max(_BLOCK_WEIGHTS // (row_step * rows), 1)
+    row_step = min(rows, max(BLOCK_WEIGHTS // rows, _LEAST_BLOCK_ROWS))
+    head_step = max(BLOCK_WEIGHTS // (row_step * rows), 1)
     for head in range(0, heads, head_step):
         for row in range(0, rows, row_step):
             yield slice(head, head + head_step), slice(row, row + row_step)
@@ -78,8 +79,9 @@ class _BlockwiseAttention(torch.autograd.Function):
             query, key, value = _by_head(rows)
             query, masks, kept = query * ctx.scale, Masks(rate), []
             for heads, block in _blocks(len(query), len(rows)):
-                weights, dropped = _weights(query[heads, block], key[heads], masks)
-                own_output[block, heads] = torch.bmm(dropped, value[heads]).transpose(0, 1)
+                with fast_float32(len(rows) >= _LEAST_ONEDNN_ROWS):
+                    weights, dropped = _weights(query[heads, block], key[heads], masks)
+                    own_output[block, heads] = torch.bmm(dropped, value[heads]).transpose(0, 1)
                 if len(rows) <= _MOST_ROWS_KEPT:
                     kept.append((weights, dropped))
             ctx.bags.append((query, key, value, masks.seed, kept))
@@ -94,11 +96,12 @@ class _BlockwiseAttention(torch.autograd.Function):
             grads = query.new_zeros(3, *query.shape, dtype=torch.promote_types(query.dtype, torch.float32))
             masks = Masks(ctx.rate, seed)
             for index, (heads, block) in enumerate(_blocks(len(query), len(outgoing))):
-                weights, dropped = kept[index] if kept else _weights(query[heads, block], key[heads], masks)
-                scores_grad = torch.bmm(incoming[heads, block], value[heads].mT).mul_(dropped)
-                scores_grad.addcmul_(weights, scores_grad.sum(-1, keepdim=True), value=-1)
-                grads[0, heads, block] = torch.bmm(scores_grad, key[heads]).mul_(ctx.scale)
-                grads[1, heads] += torch.bmm(query[heads, block].mT, scores_grad).mT
-                grads[2, heads] += torch.bmm(incoming[heads, block].mT, dropped).mT
+                with fast_float32(len(outgoing) >= _LEAST_ONEDNN_ROWS):
+                    weights, dropped = kept[index] if kept else _weights(query[heads, block], key[heads], masks)
+                    scores_grad = torch.bmm(incoming[heads, block], value[heads].mT).mul_(dropped)
+                    scores_grad.addcmul_(weights, scores_grad.sum(-1, keepdim=True), value=-1)
+                    grads[0, heads, block] = torch.bmm(scores_grad, key[heads]).mul_(ctx.scale)
+                    grads[1, heads] += torch.bmm(query[heads, block].mT, scores_grad).mT
+                    grads[2, heads] += torch.bmm(incoming[heads, block].mT, dropped).mT
             outgoing.copy_(grads.permute(2, 0, 1, 3))
         return qkv_grad, None, None

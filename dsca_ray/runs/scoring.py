@@ -15,6 +15,7 @@ from dsca_ray.runs.predictions import FoldCurves, curve_columns, per_patient
 from dsca_ray.tokens.bags import BagSource
 from dsca_ray.tokens.folder import TokenFolder
 from dsca_ray.training.fitted import FittedModel
+from dsca_ray.training.preparation import prepared
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def score(
     networks, spaces, means = load_networks(model, indices, resources), model.spaces(), mean_tokens(folder, slides)
     survival, progress = [], Progress("Predicting", "patients", len(means))
     for patient in means.index:
-        bag = source.read(patient)
+        bag = prepared(networks[0].network, source.read(patient))
         survival.append([network.survival([bag])[0] for network in networks])
         progress.advance()
     curves = [

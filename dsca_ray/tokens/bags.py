@@ -72,6 +72,11 @@ class BagSource:
     def first_table(self) -> str:
         return next(iter(self.patients.values()))[0].path
 
+    @property
+    def folder(self) -> Path:
+        """Of the mapped tokens on this node. What is put there while they are open is evicted with them."""
+        return self.cache.root / self.key
+
     def regions(self, patient: str) -> int:
         return sum(slide.regions for slide in self.patients[patient])
 

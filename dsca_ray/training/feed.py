@@ -3,25 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import fields, replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from dsca_ray.models.interface import Bag, SurvivalModel
+from dsca_ray.models.interface import Bag, PackingModel, SurvivalModel
 from dsca_ray.models.packing import send
+from dsca_ray.tokens.folder import digest
+from dsca_ray.training.preparation import prepared
 from dsca_ray.training.scaling import Scaling
 
 Pack = list[str]  # patients who go through the model in one pass
 
-_CPU_PACK_REGIONS = 1024
 _GPU_PACK_REGIONS = 16_384
 _MOST_BAGS_IN_A_PACK = 64
 _GPU_SHARE_FOR_BAGS = 0.25  # of the free memory, since folds share a GPU
-
-
-def prepared(model: SurvivalModel, bag: Bag) -> Bag:
-    with torch.no_grad():
-        return replace(bag, prepared=model.prepare(bag))
 
 
 def on_device(bag: Bag, device: torch.device) -> Bag:
@@ -41,15 +38,19 @@ class Feed:
         scaling: Scaling,
         device: torch.device,
         pack_regions: int | None = None,
+        shared: Path | None = None,
     ) -> None:
+        """`shared` is a folder in which this model's folds keep what they have prepared for each other."""
         self._model, self._bags, self._scaling, self._device = model, bags, scaling.to(device), device
+        self._shared = shared
         self._prepared: dict[str, Bag] = {}
         self._resident: dict[tuple[str, torch.dtype], Bag] = {}
         gpu = device.type == "cuda"
         self._room = _GPU_SHARE_FOR_BAGS * torch.cuda.mem_get_info(device)[0] if gpu else 0
         self._copier = torch.cuda.Stream(device) if gpu else None
-        packs_bags = type(model).forward_many is not SurvivalModel.forward_many
-        self._pack_regions = (pack_regions or (_GPU_PACK_REGIONS if gpu else _CPU_PACK_REGIONS)) if packs_bags else 0
+        self._pack_regions = 0
+        if isinstance(model, PackingModel):
+            self._pack_regions = pack_regions or (_GPU_PACK_REGIONS if gpu else model.cpu_pack_regions)
 
     def regions(self, pack: Pack) -> int:
         return sum(len(self._bags[patient]) for patient in pack)
@@ -101,5 +102,7 @@ class Feed:
         if (patient, dtype) in self._resident:
             return self._resident[patient, dtype]
         if patient not in self._prepared:
-            self._prepared[patient] = prepared(self._model, self._bags[patient])
+            self._prepared[patient] = prepared(
+                self._model, self._bags[patient], self._shared and self._shared / digest(patient)
+            )
         return self._scaling.apply(on_device(self._prepared[patient], self._device), dtype)

@@ -12,10 +12,12 @@ from dsca_ray import storage
 from dsca_ray.config.model import ModelSettings
 from dsca_ray.errors import InputError
 from dsca_ray.models.interface import Attention, Bag, SurvivalModel, TokenShape
+from dsca_ray.models.products import fast_float32
 from dsca_ray.models.registry import build_model
 from dsca_ray.survival.bins import TimeBins
 from dsca_ray.survival.loss import survival_curves
-from dsca_ray.training.feed import on_device, prepared
+from dsca_ray.training.feed import on_device
+from dsca_ray.training.preparation import prepared
 from dsca_ray.training.scaling import Scaling
 
 FORMAT_VERSION = 1
@@ -44,6 +46,7 @@ class FittedModel:
         return self.bins.curve_times
 
     @torch.no_grad()
+    @fast_float32()
     def survival(self, bags: Iterable[Bag]) -> np.ndarray:
         """The probability of surviving each of `curve_times`, [patients, bins]."""
         logits = [self.network.eval()(self._input(bag)) for bag in bags]

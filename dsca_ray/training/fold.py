@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dsca_ray import storage
+from dsca_ray import __version__, storage
 from dsca_ray.errors import Diverged
 from dsca_ray.models.interface import Bag
 from dsca_ray.models.registry import build_model
@@ -58,9 +58,9 @@ class _Training:
             make_proportional(network)
         scaling = Scaling.fit(bags[patient] for patient in job.fold.train) if job.train.standardise else Scaling()
         self.fitted = FittedModel(network, job.model, job.bags.shape, bins, scaling)
-        self.learner = Learner(
-            network, Feed(network, bags, scaling, device, job.train.pack_regions), targets, job.train
-        )
+        shared = job.bags.folder / f"{job.model.name}-{__version__}"
+        feed = Feed(network, bags, scaling, device, job.train.pack_regions, shared)
+        self.learner = Learner(network, feed, targets, job.train)
 
         self.weights = self.learner.optimiser.weights
         self.initial, self.best = self.weights.clone(), self.weights.clone()

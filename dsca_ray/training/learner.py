@@ -11,6 +11,7 @@ from torch import Tensor
 from dsca_ray.config.train import TrainSettings
 from dsca_ray.models.interface import Bag, SurvivalModel
 from dsca_ray.models.packing import send
+from dsca_ray.models.products import fast_float32
 from dsca_ray.survival.loss import survival_loss
 from dsca_ray.training.feed import Feed
 from dsca_ray.training.optimiser import FlatAdam
@@ -61,6 +62,7 @@ class Learner:
             self.optimiser.step(step.rate)
         return float(self._ranks.total(total)) / sum(len(step.patients) for step in steps)
 
+    @fast_float32()
     def add_gradient(self, patients: Sequence[str], bags: Sequence[Bag], weight: float) -> Tensor:
         """Forward and backward for one pack; returns its summed loss."""
         with self._autocast(self.dtype):
@@ -74,6 +76,7 @@ class Learner:
         return survival_loss(logits, bins, events.bool(), alpha)
 
     @torch.no_grad()
+    @fast_float32()
     def logits(self, patients: Sequence[str], dtype: torch.dtype) -> Tensor:
         """[patients, bins] on the CPU of every worker, without dropout."""
         self.model.eval()

@@ -10,6 +10,7 @@ from dsca_ray.config.model import ModelSettings
 from dsca_ray.errors import InputError
 from dsca_ray.models.interface import TokenShape
 from dsca_ray.models.registry import MODEL_NAMES, build_model
+from dsca_ray.training.preparation import prepared
 from tests.models.bags import WIDTH, random_bag
 
 BINS = 3
@@ -65,6 +66,27 @@ def test_evaluation_repeats_after_saving_and_among_other_patients(name, device):
     assert alone.shape == (2, BINS)
     assert torch.equal(restored(ready(restored, random_bag([9, 5], masked=True))), alone[0])
     torch.testing.assert_close(model.forward_many(bags), alone, atol=1e-3 if alone.is_cuda else 1e-5, rtol=1e-4)
+
+
+def test_bags_in_one_pass_give_each_ones_own_gradient(name):
+    model = built(name).double()
+    bags = [ready(model, random_bag(sizes, masked=True), torch.float64) for sizes in ([9, 5], [2], [3, 4])]
+    parameters = [one for one in model.parameters() if one.requires_grad]
+    together, alone = (
+        torch.autograd.grad(logits.square().sum(), parameters, materialize_grads=True)
+        for logits in (model.forward_many(bags)[1], model(bags[1]))
+    )
+    torch.testing.assert_close(together, alone)
+
+
+@pytest.mark.parametrize("shape", [TWO_SCALES, TokenShape(WIDTH, None, True)], ids=["two scales", "one"])
+def test_what_is_prepared_comes_back_from_its_file(name, shape, tmp_path):
+    if shape.ratio is None and name in NEED_TWO_SCALES:
+        shape = TokenShape(WIDTH, 4, True)
+    model, bag = built(name, shape), random_bag([1], shape.ratio)
+    made, read = (prepared(model, bag, tmp_path / "patient").prepared for _ in range(2))
+    torch.testing.assert_close(read, made, atol=0, rtol=0)
+    assert (tmp_path / "patient").exists() == bool(made)
 
 
 @torch.no_grad()

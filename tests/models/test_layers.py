@@ -36,7 +36,7 @@ def test_the_three_attention_paths_agree(lengths, width):
 
 
 def test_gradients_through_dropout_are_right_whether_weights_are_kept_or_recomputed(monkeypatch):
-    monkeypatch.setattr(self_attention, "_BLOCK_WEIGHTS", 12)
+    monkeypatch.setattr(self_attention, "BLOCK_WEIGHTS", 12)
     monkeypatch.setattr(self_attention, "_LEAST_BLOCK_ROWS", 2)
     monkeypatch.setattr(self_attention, "_MOST_ROWS_KEPT", 4)
 

@@ -10,6 +10,7 @@ import torch
 from sksurv.metrics import concordance_index_censored
 from tensorboardX.proto.event_pb2 import Event
 
+from dsca_ray.cache import NodeCache
 from dsca_ray.config.load import load_config
 from dsca_ray.config.model import ModelSettings
 from dsca_ray.config.train import TrainSettings
@@ -180,11 +181,16 @@ def test_the_caller_can_end_training_in_good_order(job, tmp_path):
     assert FoldFolder(str(tmp_path)).result() == result
 
 
-def test_each_patient_is_prepared_once(job, tmp_path, monkeypatch):
+def test_each_patient_is_prepared_once_on_a_node(job, tmp_path, monkeypatch):
     prepare, calls = PatchGCN.prepare, []
     monkeypatch.setattr(PatchGCN, "prepare", lambda model, bag: calls.append(bag) or prepare(model, bag))
-    train_fold(changed(job, tmp_path, ModelSettings(name="patch-gcn"), epochs=1, precision="float32"), CPU)
-    assert len(calls) == len(job.bags.patients)
+    job = replace(job, bags=replace(job.bags, cache=NodeCache("tokens", str(tmp_path))))
+    first, second = (changed(job, tmp_path / name, ModelSettings(name="patch-gcn"), epochs=1) for name in "ab")
+    train_fold(first, CPU)
+    next(job.bags.folder.glob("patch-gcn*/*")).write_bytes(b"")  # as after a power cut
+    train_fold(second, CPU)
+    assert len(calls) == len(job.bags.patients) + 1
+    assert FoldFolder(first.out).predictions().equals(FoldFolder(second.out).predictions())
 
 
 def test_a_diverged_loss_is_an_error_and_leaves_no_result(job, tmp_path):

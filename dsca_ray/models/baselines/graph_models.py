@@ -1,5 +1,7 @@
 """Baselines that pass messages between each token and its nearest neighbours."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -29,7 +31,7 @@ class DeepGraphConv(GatedModel):
     """Li et al., 2018, as Chen et al. rebuilt it: graph-isomorphism layers over neighbours in feature space."""
 
     def __init__(self, shape: TokenShape, bins: int) -> None:
-        super().__init__()
+        super().__init__(shape)
         self.layers = nn.ModuleList(IsomorphismLayer(width, 256) for width in (shape.width, 256, 256))
         self.gate = GatedAttentionPool(256, 256)
         self.head = Head(dense(256, 256), nn.Linear(256, bins))
@@ -38,8 +40,8 @@ class DeepGraphConv(GatedModel):
         slide = instances.inherited(bag, bag.slide)
         return Graph.within_slides(instances.tokens(bag), slide, nearest_in_features).tensors()
 
-    def embed(self, bag: Bag) -> Tensor:
-        nodes, graph = instances.tokens(bag), Graph(**bag.prepared)
+    def embed(self, tokens: Tensor, bags: Sequence[Bag]) -> Tensor:
+        nodes, graph = tokens, Graph.side_by_side([bag.prepared for bag in bags])
         for layer in self.layers:
             nodes = layer(nodes, graph)
         return nodes
@@ -73,7 +75,7 @@ class PatchGCN(GatedModel):
     """Chen et al., 2021: residual convolutions over neighbours on the slide."""
 
     def __init__(self, shape: TokenShape, bins: int) -> None:
-        super().__init__()
+        super().__init__(shape)
         self.embedding = dense(shape.width, 128)
         self.convolutions = nn.ModuleList(SoftmaxConvolution(128) for _ in range(3))
         self.norms = nn.ModuleList(nn.LayerNorm(128) for _ in range(2))
@@ -86,10 +88,10 @@ class PatchGCN(GatedModel):
         slide = instances.inherited(bag, bag.slide)
         return Graph.within_slides(instances.places(bag, bag.xy), slide, nearest_in_space).tensors()
 
-    def embed(self, bag: Bag) -> Tensor:
-        graph = Graph(**bag.prepared)
+    def embed(self, tokens: Tensor, bags: Sequence[Bag]) -> Tensor:
+        graph = Graph.side_by_side([bag.prepared for bag in bags])
         first, *residual = self.convolutions
-        depths = [self.embedding(instances.tokens(bag))]
+        depths = [self.embedding(tokens)]
         depths.append(first(depths[0], graph))
         for convolution, norm in zip(residual, self.norms, strict=True):
             depths.append(self.dropout(depths[-1] + norm(convolution(depths[-1], graph)).relu_()))

@@ -1,12 +1,14 @@
 """A bag as the flat list that the baselines read: its high tokens that are present, or else its low ones."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from dsca_ray.errors import InputError
 from dsca_ray.models.interface import Attention, Bag
+from dsca_ray.models.packing import Packing, pack
 
 
 def side(bag: Bag) -> int:
@@ -26,6 +28,12 @@ def present(bag: Bag, values: Tensor) -> Tensor:
 def tokens(bag: Bag) -> Tensor:
     """[n, d]."""
     return bag.low if bag.high is None else present(bag, bag.high)
+
+
+def packed(bags: Sequence[Bag]) -> tuple[Tensor, Packing]:
+    """Several bags' tokens as one list."""
+    each = [tokens(bag) for bag in bags]
+    return pack(each), Packing([len(own) for own in each], each[0].device)
 
 
 def inherited(bag: Bag, values: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Sums and softmaxes over groups and edges, in plain torch and in a fixed order, so that a GPU repeats its results."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -56,6 +56,15 @@ class Graph:
         by_receiver, order = receiver.sort(stable=True)
         parts = (sender[order], first_rows(by_receiver, len(slide)), receiver, first_rows(sender, len(slide)))
         return Graph(*(part.int() for part in parts))
+
+    @staticmethod
+    def side_by_side(stored: Sequence[dict[str, Tensor]]) -> "Graph":
+        """Several graphs' `tensors` as one graph, with no edge between them."""
+        parts, nodes, edges = [], 0, 0
+        for one in (Graph(**tensors) for tensors in stored):
+            parts.append((one.senders + nodes, one.incoming + edges, one.receivers + nodes, one.outgoing + edges))
+            nodes, edges = nodes + len(one.incoming), edges + len(one.senders)
+        return Graph(*map(torch.cat, zip(*parts, strict=True)))
 
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)}

@@ -1,12 +1,16 @@
 """What several baselines have in common."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from dsca_ray.models.baselines import instances
 from dsca_ray.models.dropout import Dropout
-from dsca_ray.models.interface import Attention, Bag, SurvivalModel
+from dsca_ray.models.interface import Attention, Bag, PackingModel, TokenShape
 from dsca_ray.models.layers import GatedAttentionPool
+
+_CPU_PACK_INSTANCES = 4096
 
 
 def dense(width: int, out: int) -> nn.Sequential:
@@ -25,17 +29,27 @@ class Head(nn.Sequential):
             return super().forward(pooled.to(next(self.parameters()).dtype))
 
 
-class GatedModel(SurvivalModel):
+class InstanceModel(PackingModel):
+    """Every layer has a row for each instance, so fewer regions fill a CPU's cache."""
+
+    def __init__(self, shape: TokenShape) -> None:
+        super().__init__()
+        self.cpu_pack_regions = min(self.cpu_pack_regions, _CPU_PACK_INSTANCES // (shape.ratio or 1) ** 2)
+
+
+class GatedModel(InstanceModel):
     """Embeds every instance, pools them by gated attention, and applies a head."""
 
     gate: GatedAttentionPool
     head: Head
 
-    def embed(self, bag: Bag) -> Tensor:
+    def embed(self, tokens: Tensor, bags: Sequence[Bag]) -> Tensor:
+        """`tokens` are those of all the `bags`."""
         raise NotImplementedError
 
-    def forward(self, bag: Bag) -> Tensor:
-        return self.head(self.gate(self.embed(bag))[0])
+    def forward_many(self, bags: Sequence[Bag]) -> Tensor:
+        tokens, packing = instances.packed(bags)
+        return self.head(self.gate(self.embed(tokens, bags), packing)[0])
 
     def attention(self, bag: Bag) -> Attention:
-        return instances.attention_over(bag, self.gate.scores(self.embed(bag)).softmax(0))
+        return instances.attention_over(bag, self.gate.scores(self.embed(instances.tokens(bag), [bag])).softmax(0))

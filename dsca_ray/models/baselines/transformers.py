@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from dsca_ray.models.baselines import instances
 from dsca_ray.models.baselines.parts import Head, dense
-from dsca_ray.models.interface import Attention, Bag, SurvivalModel, TokenShape
+from dsca_ray.models.interface import Attention, Bag, PackingModel, TokenShape
 from dsca_ray.models.layers import EncoderLayer, GatedAttentionPool, position_code, xavier_init
 from dsca_ray.models.packing import Packing, pack, send
 
@@ -20,7 +20,7 @@ def _ranks(values: Tensor) -> Tensor:
     return torch.empty_like(values).scatter_(0, order, (ordered.diff(prepend=ordered[:1]) > 0).cumsum(0))
 
 
-class SeTranSurv(SurvivalModel):
+class SeTranSurv(PackingModel):
     """Huang et al., 2021, as the DSCA paper ran it: one Transformer layer over 600 sampled tokens."""
 
     def __init__(self, shape: TokenShape, bins: int) -> None:
@@ -31,9 +31,6 @@ class SeTranSurv(SurvivalModel):
         self.gate = GatedAttentionPool(384, 384)
         self.head = Head(nn.Linear(384, bins))
         xavier_init(self)
-
-    def forward(self, bag: Bag) -> Tensor:
-        return self.forward_many([bag])[0]
 
     def forward_many(self, bags: Sequence[Bag]) -> Tensor:
         tokens, grids = zip(*map(self.sample, bags), strict=True)
@@ -57,7 +54,7 @@ class SeTranSurv(SurvivalModel):
         return tokens[chosen], torch.stack([_ranks(x), rows - first_row], 1)
 
 
-class HIPT(SurvivalModel):
+class HIPT(PackingModel):
     """The slide-level aggregator of Chen et al., 2022. A region's token is the mean of its high ones, if it has any."""
 
     def __init__(self, shape: TokenShape, bins: int) -> None:
@@ -66,9 +63,6 @@ class HIPT(SurvivalModel):
         self.encoders = nn.ModuleList(EncoderLayer(192, heads=3, dropout=0.25) for _ in range(2))
         self.gate = GatedAttentionPool(192, 192)
         self.head = Head(dense(192, 192), nn.Linear(192, bins))
-
-    def forward(self, bag: Bag) -> Tensor:
-        return self.forward_many([bag])[0]
 
     def forward_many(self, bags: Sequence[Bag]) -> Tensor:
         return self.head(self._pool(bags)[0])

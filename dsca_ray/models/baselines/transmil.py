@@ -12,6 +12,7 @@ from dsca_ray.models.baselines.parts import Head, full_precision
 from dsca_ray.models.dropout import Dropout
 from dsca_ray.models.interface import Bag, SurvivalModel, TokenShape
 from dsca_ray.models.layers import at_least_float32
+from dsca_ray.models.self_attention import BLOCK_WEIGHTS
 
 _WIDTH, _HEADS, _LANDMARKS, _TAPS = 512, 8, 256, 33
 
@@ -30,8 +31,10 @@ def _weights(query: Tensor, key: Tensor, copies: Tensor | None) -> Tensor:
 def _attend(query: Tensor, key: Tensor, value: Tensor, copies: Tensor | None) -> Tensor:
     if not query.is_cpu and copies is None:
         return functional.scaled_dot_product_attention(query, key, value)
-    # One side is only the landmarks, so the weights are small, and plain products are faster than the fused kernel.
-    return _weights(query, key, copies).to(value.dtype) @ value
+    # One side is only the landmarks, so plain products beat the fused kernel, given few enough heads to stay in cache.
+    heads = max(BLOCK_WEIGHTS // (query.shape[2] * key.shape[2]), 1)
+    blocks = zip(*(part.split(heads, 1) for part in (query, key, value)), strict=True)
+    return torch.cat([_weights(asking, asked, copies).to(value.dtype) @ given for asking, asked, given in blocks], 1)
 
 
 def pseudo_inverse_times(matrix: Tensor, values: Tensor, copies: Tensor | None = None) -> Tensor:

@@ -1,0 +1,23 @@
+"""Which library multiplies float32 matrices on a CPU."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def fast_float32(wanted: bool = True) -> Iterator[None]:
+    """oneDNN in place of MKL, which leaves half of an AMD core's vector width unused.
+
+    torch's only switch for that allows oneDNN to round to bfloat16. It does so only with AMX, so such CPUs keep MKL.
+    oneDNN builds a kernel for every new shape, so tiny products of ever-changing shapes are better off without it.
+    """
+    settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = settings.fp32_precision
+    if torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported():
+        settings.fp32_precision = "bf16" if wanted else "ieee"
+    try:
+        yield
+    finally:
+        settings.fp32_precision = before
