@@ -16,6 +16,7 @@ BLOCK_WEIGHTS = 1 << 19  # a block of weights stays in a core's cache
 _LEAST_BLOCK_ROWS = 256
 _MOST_ROWS_KEPT = 512  # longer bags recompute their weights in the backward pass
 _LEAST_ONEDNN_ROWS = 128  # below this, building a oneDNN kernel for a new shape costs more than it saves
+_LEAST_FUSED_ONEDNN_ROWS = 768  # the fused kernel multiplies in small blocks, so there it pays later
 # cuDNN's attention is left out because it builds a plan for every new length.
 _GPU_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
@@ -28,7 +29,8 @@ def attend(qkv: Tensor, packing: Packing, dropout: float) -> Tensor:
         if dropout:
             return _BlockwiseAttention.apply(qkv, packing.lengths, dropout).flatten(1)
         bags = [_by_head(rows)[:, None] for rows in qkv.split(packing.lengths)]
-        outputs = [functional.scaled_dot_product_attention(*bag)[0].transpose(0, 1) for bag in bags]
+        with fast_float32(max(packing.lengths) >= _LEAST_FUSED_ONEDNN_ROWS):
+            outputs = [functional.scaled_dot_product_attention(*bag)[0].transpose(0, 1) for bag in bags]
         return torch.cat(outputs).flatten(1).to(qkv.dtype)
 
 

@@ -15,6 +15,7 @@ from dsca_ray.report import wording
 
 _BLUE, _RED, _GREY = "#0072b2", "#d55e00", "#666666"
 _GROUP_COLOURS = {"low": _BLUE, "high": _RED}
+QUICK_PNG: dict[str, Any] = {"pil_kwargs": {"compress_level": 2}}  # on tissue, more costs seconds and saves little
 _STYLE: Any = {
     "text.parse_math": False,  # users' text stays text
     "text.usetex": False,
@@ -35,7 +36,8 @@ def styled() -> Iterator[None]:
 
 def rendered(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, metadata={"Date": None} if kind == "svg" else {"Software": None})
+    options = {"metadata": {"Date": None}} if kind == "svg" else {"metadata": {"Software": None}, **QUICK_PNG}
+    figure.savefig(buffer, format=kind, **options)
     return buffer.getvalue()
 
 

@@ -14,6 +14,7 @@ from dsca_ray.config.load import ConfigSource, load_config
 from dsca_ray.config.study import Config
 from dsca_ray.errors import InputError, SlideError
 from dsca_ray.extraction.staging import staged
+from dsca_ray.report.figures import QUICK_PNG
 from dsca_ray.report.heatmaps import OVERVIEW_PX, Layer, draw_sheet, draw_slide, extent_of, layers_of, write_geojson
 from dsca_ray.runs.attention import PatientAttention, patient_attention
 from dsca_ray.runs.intake import from_tokens, group_slides
@@ -190,7 +191,7 @@ def _write_top(folder: str, title: str, pictures: dict[str, dict[int, Pixels]]) 
     storage.remove_folder(folder)  # an earlier call may have asked for more
     kinds = [{f"{_SINGULAR[name]}-{rank + 1:02}": own[rank] for rank in sorted(own)} for name, own in pictures.items()]
     for caption, image in (picture for kind in kinds for picture in kind.items()):
-        imsave(buffer := io.BytesIO(), image, format="png")
+        imsave(buffer := io.BytesIO(), image, format="png", **QUICK_PNG)
         storage.write_bytes(storage.join(folder, f"{caption}.png"), buffer.getvalue())
     if any(kinds):
         storage.write_bytes(storage.join(folder, "all.png"), draw_sheet(title, kinds))
