@@ -77,7 +77,7 @@ class SurvivalModel(nn.Module):
 class PackingModel(SurvivalModel):
     """Runs each layer once for several bags, and says how in `forward_many`."""
 
-    cpu_pack_regions = 1024
+    rows_per_region = 1  # in most of its layers
 
     def forward(self, bag: Bag) -> Tensor:
         return self.forward_many([bag])[0]

@@ -16,7 +16,8 @@ from dsca_ray.training.scaling import Scaling
 
 Pack = list[str]  # patients who go through the model in one pass
 
-_GPU_PACK_REGIONS = 16_384
+_CPU_PACK = 1024, 4096  # the most regions, and the most rows that a model may make of them
+_GPU_PACK = 16_384, 32_768
 _MOST_BAGS_IN_A_PACK = 64
 _GPU_SHARE_FOR_BAGS = 0.25  # of the free memory, since folds share a GPU
 
@@ -50,7 +51,8 @@ class Feed:
         self._copier = torch.cuda.Stream(device) if gpu else None
         self._pack_regions = 0
         if isinstance(model, PackingModel):
-            self._pack_regions = pack_regions or (_GPU_PACK_REGIONS if gpu else model.cpu_pack_regions)
+            regions, rows = _GPU_PACK if gpu else _CPU_PACK
+            self._pack_regions = pack_regions or min(regions, rows // model.rows_per_region)
 
     def regions(self, pack: Pack) -> int:
         return sum(len(self._bags[patient]) for patient in pack)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load, save
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from dsca_ray.config.model import ModelSettings
 from dsca_ray.errors import InputError
@@ -118,6 +119,20 @@ def test_one_resolution_trains_or_is_refused(name, positions):
             built(name, shape)
     else:
         assert_trains(built(name, shape), [random_bag([1] if positions else [5, 2], None, positions)])
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="torch is built without CUDA")
+def test_a_pass_on_a_gpu_never_needs_its_values(name, monkeypatch):
+    """On tensors that have a device but no data, so it needs no GPU."""
+    if name == "h2mil":
+        pytest.skip("it chooses its clusters on the host")
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda values: values)
+    gpu, bags = torch.device("cuda", 0), [ready(built(name), random_bag(sizes)) for sizes in ([5], [9, 3])]
+    with FakeTensorMode(allow_non_fake_inputs=True), torch.no_grad():
+        with gpu:
+            model = build_model(ModelSettings(name=name, bins=BINS), TWO_SCALES)
+        logits = model.training_logits([bag.to(gpu, torch.float32) for bag in bags])
+    assert (logits.device, logits.shape[1:]) == (gpu, (2, BINS))
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

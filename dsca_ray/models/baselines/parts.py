@@ -10,8 +10,6 @@ from dsca_ray.models.dropout import Dropout
 from dsca_ray.models.interface import Attention, Bag, PackingModel, TokenShape
 from dsca_ray.models.layers import GatedAttentionPool
 
-_CPU_PACK_INSTANCES = 4096
-
 
 def dense(width: int, out: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, out), nn.ReLU(inplace=True), Dropout(0.25))
@@ -30,11 +28,11 @@ class Head(nn.Sequential):
 
 
 class InstanceModel(PackingModel):
-    """Every layer has a row for each instance, so fewer regions fill a CPU's cache."""
+    """Every layer has a row for each instance."""
 
     def __init__(self, shape: TokenShape) -> None:
         super().__init__()
-        self.cpu_pack_regions = min(self.cpu_pack_regions, _CPU_PACK_INSTANCES // (shape.ratio or 1) ** 2)
+        self.rows_per_region = (shape.ratio or 1) ** 2
 
 
 class GatedModel(InstanceModel):
