@@ -9,18 +9,19 @@ from pathlib import Path
 
 import psutil
 
+PROGRAM = Path(sys.executable).with_name("dsca-ray")
+
 
 def command(*arguments: object, watch: Callable[[psutil.Process], bool] = lambda _: False) -> float:
     """Seconds until `dsca-ray` ends, or until `watch` returns True."""
-    program = [Path(sys.executable).with_name("dsca-ray"), *map(str, arguments)]
     started = time.perf_counter()
-    with psutil.Popen(program, stdout=subprocess.DEVNULL) as process:
+    with psutil.Popen([PROGRAM, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
             if watch(process):
                 seconds = time.perf_counter() - started
                 process.send_signal(signal.SIGINT)
                 return seconds
-            time.sleep(0.1)
+            time.sleep(0.02)
     if process.returncode:
         raise SystemExit(f"dsca-ray {arguments[0]} failed with status {process.returncode}.")
     return time.perf_counter() - started

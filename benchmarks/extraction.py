@@ -11,21 +11,20 @@ import argparse
 import json
 import math
 import os
-import re
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.command import command
 from benchmarks.slides import make_slide
+from dsca_ray import storage
 from dsca_ray.config.encoder import EncoderSettings
 from dsca_ray.encoders.identity import identify
 from dsca_ray.progress import say
 
 PATCHES_A_REGION = 17
-_SUMMARY = re.compile(r"Extraction: (\d+) patches in [\d.]+ s after start-up \(([\d.]+) patches/s\)")
 
 
 @dataclass(frozen=True)
@@ -36,33 +35,21 @@ class Result:
     patches: int
 
 
-def run(command: list[str], **environment: str) -> subprocess.CompletedProcess[str]:
-    say(" ".join(command))
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | environment
-    process = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1], env=environment)
-    if process.returncode:
-        raise SystemExit(f"{process.stderr}\nThat command failed with status {process.returncode}.")
-    return process
-
-
 def ours(slide: str, out: str, precision: str) -> list[Result]:
-    program = str(Path(sys.executable).with_name("dsca-ray"))
-    start = time.perf_counter()
-    log = run([program, "extract", slide, "--out", out, "--set", f"encoder.precision={precision}"]).stderr
-    seconds = time.perf_counter() - start
-    if not (summary := _SUMMARY.search(log)):
-        raise SystemExit(f"{log}\nThe command did not print its rate.")
-    patches = int(summary[1])
+    seconds = command("extract", slide, "--out", out, "--set", f"encoder.precision={precision}")
+    summary = storage.read_json(f"{out}/extraction.json")
+    patches = summary["patches"]
     return [
-        Result("dsca-ray, steady state", f"precision {precision}", float(summary[2]), patches),
+        Result("dsca-ray, steady state", f"precision {precision}", patches / summary["seconds"], patches),
         Result("dsca-ray, with start-up", f"{seconds:.1f} s in all", patches / seconds, patches),
     ]
 
 
 def peer(python: str, name: str, slide: str, patches: int) -> list[Result]:
     """The fastest configuration under each of the peer's names."""
-    command = [os.path.abspath(python), "-m", "benchmarks.peers", name, slide, str(patches)]
-    lines = run(command, HF_HUB_OFFLINE="1").stdout.splitlines()
+    words = [os.path.abspath(python), "-m", "benchmarks.peers", name, slide, str(patches)]
+    offline = os.environ | {"HF_HUB_OFFLINE": "1"}
+    lines = subprocess.check_output(words, text=True, cwd=Path(__file__).parents[1], env=offline).splitlines()
     best: dict[str, Result] = {}
     for result in (Result(**json.loads(line), patches=patches) for line in lines if line.startswith("{")):
         say(f"  {result.name}, {result.settings}: {result.rate:.1f} patches/s")
@@ -80,6 +67,7 @@ def main() -> None:
     parser.add_argument("--peers-only", action="store_true")
     arguments = parser.parse_args()
 
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
     identify(EncoderSettings())  # no one is timed on the download
     with tempfile.TemporaryDirectory() as folder:
         slide = make_slide(f"{folder}/slide.svs", math.ceil(arguments.patches / PATCHES_A_REGION))

@@ -60,7 +60,7 @@ def lazyslide(path: str) -> Iterator[tuple[str, str, Run]]:
     name = f"LazySlide {zs.__version__}"
     yield f"{name} by default", "float32, batch 32", partial(run, {})
     yield f"{name} at its best", "float32, batch 4", partial(run, {"batch_size": 4})
-    if torch.cpu._is_avx512_bf16_supported():
+    if torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
         for batch in (2, 4, 8):
             options = {"batch_size": batch, "amp": True, "autocast_dtype": torch.bfloat16}
             yield f"{name} at its best", f"bfloat16, batch {batch}", partial(run, options)

@@ -2,7 +2,8 @@
 
     python -m benchmarks.recipes COHORTS [--device cuda] [--workers 16]
 
-COHORTS holds a folder for each cohort, with features/<slide_id>.pt, labels.csv and splits.csv.
+COHORTS holds a folder for each cohort, with features/<slide_id>.pt, labels.csv and splits.csv. `plain` is the default
+recipe without its fast paths: in float32, one bag a pass.
 """
 
 import argparse
@@ -27,7 +28,11 @@ from dsca_ray.tokens.folder import TokenFolder
 from dsca_ray.training.fold import train_fold
 from dsca_ray.training.job import FoldFolder
 
-CONFIGS = {"default": None, "paper": Path(__file__).parent.parent / "configs" / "paper.yaml"}
+CONFIGS = {
+    "default": None,
+    "plain": {"train.precision": "float32", "train.pack_regions": 1},
+    "paper": Path(__file__).parent.parent / "configs" / "paper.yaml",
+}
 
 
 def load_study(cohort: Path, work: Path) -> Study:

@@ -16,13 +16,15 @@ import pandas as pd
 import torch
 
 from benchmarks.command import command
+from benchmarks.models import random_bags
 from benchmarks.stock_dsca import StockDSCA
 from dsca_ray.cache import NodeCache
 from dsca_ray.cohort.cohort import Fold
 from dsca_ray.config.model import ModelSettings
 from dsca_ray.config.train import TrainSettings
 from dsca_ray.models.dsca import DSCA
-from dsca_ray.models.interface import Bag, TokenShape
+from dsca_ray.models.interface import Bag
+from dsca_ray.models.size import PAPER_SHAPE
 from dsca_ray.survival.loss import survival_loss
 from dsca_ray.tokens.bags import BagSource
 from dsca_ray.tokens.folder import TokenFolder
@@ -34,20 +36,9 @@ from dsca_ray.training.job import FoldFolder, FoldJob
 from dsca_ray.training.learner import Learner, Step
 from dsca_ray.training.scaling import Scaling
 
-SHAPE = TokenShape(1024, 4, True)
-
-
-def random_bags(sizes: list[int]) -> dict[str, Bag]:
-    bags = {}
-    for index, regions in enumerate(sizes):
-        rows = torch.arange(regions)
-        low, high = (torch.empty(regions, *shape, dtype=torch.float16).uniform_() for shape in ((1024,), (16, 1024)))
-        bags[f"p{index}"] = Bag(low, rows * 0, high, grid=torch.stack([rows % 20, rows // 20], 1))
-    return bags
-
 
 def our_learner(bags: dict[str, Bag], device: torch.device, **settings: object) -> tuple[Learner, Feed]:
-    model = DSCA(ModelSettings(), SHAPE).to(device)
+    model = DSCA(ModelSettings(), PAPER_SHAPE).to(device)
     feed = Feed(model, bags, Scaling(), device)
     return Learner(model, feed, dict.fromkeys(bags, (1, True)), TrainSettings.model_validate(settings)), feed
 

@@ -3,25 +3,19 @@
 These are the operators that torch.compile would emit, called directly: the same speed with nothing to compile.
 """
 
-import platform
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from dsca_ray.cpu import has_onednn, multiplies_bfloat16
+
 Pair = tuple[int, int]
-
-
-def has_onednn(device: torch.device) -> bool:
-    return device.type == "cpu" and torch.backends.mkldnn.is_available() and platform.machine() == "x86_64"
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cuda":
         return torch.float16  # as fast as bfloat16 with three more bits, and older cards have it too
-    # oneDNN alone also claims bfloat16 on CPUs that only emulate it, at less than the speed of float32.
-    native = has_onednn(device) and torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native and torch.ops.mkldnn._is_mkldnn_bf16_supported() else torch.float32
+    return torch.bfloat16 if multiplies_bfloat16() else torch.float32
 
 
 def keep_pixels_exact(model: nn.Module) -> None:

@@ -3,14 +3,15 @@
 import torch
 from torch import Tensor
 
-from dsca_ray.encoders.kernels import Convolution, has_onednn
+from dsca_ray.cpu import has_amx, has_onednn
+from dsca_ray.encoders.kernels import Convolution
 
 _LEAST_CHANNELS = 128  # with fewer, the extra additions cost more than is saved
 
 
 def pays_off(device: torch.device, channels: int) -> bool:
     # A CPU with AMX multiplies so fast that it is limited by memory instead.
-    return channels >= _LEAST_CHANNELS and has_onednn(device) and not torch.cpu._is_amx_tile_supported()
+    return channels >= _LEAST_CHANNELS and has_onednn(device) and not has_amx()
 
 
 class Winograd:

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
+from dsca_ray.cpu import has_amx, multiplies_bfloat16
+
 
 @contextmanager
 def fast_float32(wanted: bool = True) -> Iterator[None]:
@@ -15,7 +17,7 @@ def fast_float32(wanted: bool = True) -> Iterator[None]:
     """
     settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = settings.fp32_precision
-    if torch.cpu._is_avx512_bf16_supported() and not torch.cpu._is_amx_tile_supported():
+    if multiplies_bfloat16() and not has_amx():
         settings.fp32_precision = "bf16" if wanted else "ieee"
     try:
         yield

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
 
@@ -115,7 +116,7 @@ def _from_slides(sources: list[SlideSource], folder: TokenFolder, settings: Conf
     from dsca_ray.distributed.choice import extract_where_fastest
     from dsca_ray.extraction.job import run_extraction
 
-    return Intake(folder, run_extraction(sources, folder, settings, extract_where_fastest))
+    return Intake(folder, run_extraction(sources, folder, settings, partial(extract_where_fastest, may_join=False)))
 
 
 def _checked_output(path: str, inputs: Iterable[str | None]) -> str:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from dsca_ray.config.train import TrainSettings
+from dsca_ray.cpu import multiplies_bfloat16
 from dsca_ray.models.interface import Bag, SurvivalModel
 from dsca_ray.models.packing import send
 from dsca_ray.models.products import fast_float32
@@ -27,10 +28,7 @@ class Step:
 
 def training_dtype(settings: TrainSettings, device: torch.device) -> torch.dtype:
     """bfloat16 only where the hardware multiplies it; emulated, it is slower than float32."""
-    if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device)[0] >= 8
-    else:
-        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    native = torch.cuda.get_device_capability(device)[0] >= 8 if device.type == "cuda" else multiplies_bfloat16()
     return torch.bfloat16 if native and settings.precision == "auto" else torch.float32
 
 

@@ -12,11 +12,13 @@ from timm.layers import SwiGLUPacked
 from torchvision import transforms
 
 from dsca_ray.config.encoder import EncoderSettings
+from dsca_ray.encoders import vit
 from dsca_ray.encoders.encoder import load_encoder
 from dsca_ray.encoders.identity import identify
 from dsca_ray.encoders.kernels import fastest_dtype
 from dsca_ray.encoders.locate import located
 from dsca_ray.encoders.presets import PRESETS, find_preset
+from dsca_ray.encoders.timm_model import TimmNetwork
 from dsca_ray.errors import InputError
 from tests.encoders.reference import least_cosine, noise, own_transform, plain_tokens, saved_model, saved_vit
 
@@ -42,6 +44,18 @@ def test_a_pretrained_vit_agrees_with_timm_and_its_own_transform(tissue, blanks,
     assert encoder.dtype == fastest_dtype(device)
     assert least_cosine(tokens, plain_tokens(model, own_transform(model), patches)) >= 0.999
     np.testing.assert_array_equal(encoder(patches[2:5]), tokens[2:5])
+
+
+def test_the_vits_gpu_branches_give_the_same_tokens_on_a_cpu(tissue, monkeypatch):
+    with located(EncoderSettings(name="timm/vit_small_patch16_224.dino")) as checkpoint, torch.inference_mode():
+        expected = TimmNetwork(checkpoint, None, CPU, torch.float32)(pixels := torch.tensor(tissue[:2]))
+        monkeypatch.setattr(vit, "has_onednn", lambda device: False)
+        network = TimmNetwork(checkpoint, None, CPU, torch.float16)
+        monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+        tokens = network(pixels)
+        monkeypatch.undo()
+    assert least_cosine(tokens.numpy(), expected.numpy()) >= 0.999
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import platform
+
 import numpy as np
 import pytest
 import torch
@@ -42,7 +44,7 @@ def test_float32_is_exact_at_any_patch_size(px, timm_tokens):
 
 
 def test_without_fused_kernels_the_tokens_are_the_same(monkeypatch, timm_tokens):
-    monkeypatch.setattr(kernels.platform, "machine", lambda: "arm64")
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
     encoder, patches = load_encoder(EncoderSettings(), CPU, 64), noise(2, 64)
     assert encoder.dtype == torch.float32
     assert resnet.convolution_for(CPU) is kernels.Convolution
