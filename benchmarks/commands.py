@@ -41,7 +41,7 @@ class Call:
 
     def words(self) -> list[str]:
         options = [f"--{key}={value}" for key, value in self.options.items()]
-        settings = [f"--set={key}={json.dumps(value, default=str)}" for key, value in self.settings.items()]
+        settings = [f"--set={key}={value}" for key, value in self.settings.items()]
         return [self.name, *map(str, self.arguments), *options, *settings]
 
     def source(self) -> str:

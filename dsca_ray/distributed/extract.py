@@ -200,7 +200,7 @@ def extract_on_ray(ledger: Ledger, steps: Steps) -> None:
         require_shared(inputs=[*one_per_folder.values(), *filter(os.path.isabs, weights)], outputs=[steps.folder.path])
 
         encoders = f"{capacity.most_gpus} GPU(s)" if capacity.use_gpu else "the same cores"
-        say(f"Extracting {len(sources):,} slides: decoding on {capacity.most_cpus} core(s), encoding on {encoders}")
+        say(f"Extracting {len(sources):,} slide(s): decoding on {capacity.most_cpus} core(s), encoding on {encoders}")
         extraction = _Extraction(ledger, replace(steps, gpu=capacity.use_gpu), capacity)
         extraction.round(isolated=False)
         while ledger.open:

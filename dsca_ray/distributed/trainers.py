@@ -47,7 +47,7 @@ def trainers(placement: Placement, slots: int, label: str, folds: int) -> Iterat
 
 
 def _serve(board: Any, slot: int, placement: Placement) -> None:
-    with suppress(ray.exceptions.RayError, ray.exceptions.RaySystemError):  # the job was interrupted
+    with suppress(ray.exceptions.RayError):  # the job was interrupted
         while first := ray.get(board.take.remote(slot)):
             try:
                 _fit(board, slot, placement)

@@ -12,6 +12,7 @@ from dsca_ray.extraction.ledger import Ledger
 from dsca_ray.extraction.notes import Chunk
 from dsca_ray.extraction.plan import Share
 from dsca_ray.extraction.steps import Steps
+from dsca_ray.progress import say
 
 
 def extract_here(ledger: Ledger, steps: Steps, threads: int = 1) -> None:
@@ -36,6 +37,7 @@ def extract_here(ledger: Ledger, steps: Steps, threads: int = 1) -> None:
                 if surveyed := ledger.note(note):
                     ledger.assembled(surveyed, steps.assemble(ledger.open[surveyed.slide_id], surveyed))
 
+    say(f"Extracting {len(ledger.open):,} slide(s) without Ray")
     with ExitStack() as stack:
         work_through([Share(slide) for slide in ledger.open.values()])
         ledger.end_round(isolated=False)

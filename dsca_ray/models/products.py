@@ -17,7 +17,7 @@ def fast_float32(wanted: bool = True) -> Iterator[None]:
     """
     settings = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     before = settings.fp32_precision
-    if multiplies_bfloat16() and not has_amx():
+    if multiplies_bfloat16() and not has_amx() and not torch.cuda.is_initialized():
         settings.fp32_precision = "bf16" if wanted else "ieee"
     try:
         yield
