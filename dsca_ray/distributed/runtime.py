@@ -56,7 +56,7 @@ def ray_session(resources: ResourceSettings, *, dashboard: bool = False) -> Iter
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its notices where results belong
         if ray.is_initialized():
             pass
-        elif address := _cluster_address(resources):
+        elif (address := _address(resources)) and address != "local":
             stack.enter_context(_joined(address))
         else:
             stack.enter_context(_embedded(resources, dashboard or resources.dashboard))
@@ -65,23 +65,21 @@ def ray_session(resources: ResourceSettings, *, dashboard: bool = False) -> Iter
 
 def ray_is_wanted(resources: ResourceSettings) -> bool:
     """Whether a Ray is there, or the settings ask for what only Ray does."""
-    asked = resources.address or resources.dashboard or resources.device == "gpu"
-    return bool(asked or ray.is_initialized() or _cluster_address(resources))
+    return bool(ray.is_initialized() or _address(resources) or resources.dashboard or resources.device == "gpu")
 
 
 def local_cpus(resources: ResourceSettings) -> int:
     return resources.cpus or int(ray._private.utils.get_num_cpus(override_docker_cpu_warning=True))
 
 
-def _cluster_address(resources: ResourceSettings) -> str | None:
-    address = resources.address or os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None)
-    if address and "://" in address:
-        raise InputError(f"Ray address {address}: submit a job to it (see jobs/), or give the head's host:port.")
-    return None if address == "local" else address
+def _address(resources: ResourceSettings) -> str | None:
+    return resources.address or os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None)
 
 
 @contextmanager
 def _joined(address: str) -> Iterator[None]:
+    if "://" in address:
+        raise InputError(f"Ray address {address}: submit a job to it (see jobs/), or give the head's host:port.")
     say(f"Joining the Ray cluster at {address}")
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)

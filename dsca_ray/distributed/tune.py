@@ -81,7 +81,7 @@ def tune_on_ray(plan: Plan, table: str, out: str, resources: ResourceSettings) -
                 ),
                 run_config=tune.RunConfig(name="dsca-ray", storage_path=scratch, verbose=0),
             ).fit()
-            if searcher.error:
-                raise searcher.error
-            if searcher.running or not plan.done:
+            if searcher.running or not (plan.done or searcher.error):
                 raise DscaError("Tuning was interrupted. Run the same command to carry on.")
+    if searcher.error:
+        raise searcher.error

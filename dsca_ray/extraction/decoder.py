@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
@@ -48,7 +47,6 @@ def _received(pipe: IO[bytes]) -> Decoded:
 
 
 def _decode() -> None:
-    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # ends quietly when the parent is gone
     steps, shares = pickle.load(sys.stdin.buffer)
     with open(os.dup(1), "wb") as pipe:
         os.dup2(2, 1)  # what a library prints must not mix with the messages
@@ -61,4 +59,5 @@ def _decode() -> None:
 
 
 if __name__ == "__main__":
-    _decode()
+    with suppress(BrokenPipeError):  # the parent is gone
+        _decode()

@@ -19,4 +19,4 @@ def test_many_slides_start_ray_but_predict_joins_no_cluster(slides, small_patche
 
     monkeypatch.setattr(choice, "_MOST_BYTES_HERE", 1 << 20)
     assert "local" not in encoders(tmp_path / "alone", {})
-    assert encoders(tmp_path / "beside a cluster", {"resources.address": "127.0.0.1:1"}) == {"local"}
+    assert encoders(tmp_path / "beside a cluster", {"resources.address": "http://127.0.0.1:1"}) == {"local"}

@@ -49,3 +49,12 @@ def test_a_search_prunes_and_leaves_no_worker(study, tmp_path):
     assert result.table["status"].tolist() == ["complete", "pruned"] * 2
     assert result.table["winner"].tolist() == [True, False] * 2
     assert len(json.loads((tmp_path / "run/tune/default/metrics.json").read_text())["c_index"]["folds"]) == 2
+
+
+def test_a_search_that_cannot_go_on_says_why_and_frees_its_trainers(study, tmp_path):
+    search = {"method": "grid", "wave": 1, "search": {"train.learning_rate": [3e-3, 1e-3]}}
+    (blocked := tmp_path / "not a folder").touch()
+    with ray_session(ResourceSettings()):
+        with pytest.raises(product.InputError, match="not a folder"):
+            product.tune(study | {"tune": search, "resources.cache_dir": str(blocked)})
+        assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}
