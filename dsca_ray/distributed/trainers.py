@@ -10,8 +10,11 @@ from typing import Any
 import ray
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.constants import get_env_vars_to_propagate
+from ray.train.v2._internal.execution.controller import TrainController
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.torch.torch_trainer import TorchTrainer
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from dsca_ray.distributed.board import open_board
 from dsca_ray.distributed.controller import NoDatasets, OwnProcessGroup
@@ -20,10 +23,26 @@ from dsca_ray.distributed.worker import train_loop
 from dsca_ray.errors import DscaError, hopeless
 
 _RESTARTS = 3
+_ABORT_SECONDS = 5
 
 
 class _LeanTrainer(TorchTrainer):
     """Starts only the processes that a fold needs. Each one left out saves a second of imports."""
+
+    interrupted: threading.Event
+
+    def _initialize_and_run_controller(self, **arguments: Any) -> Any:
+        """Ray's own can be aborted only from the main thread."""
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        options = {"num_cpus": 0, "scheduling_strategy": here, "runtime_env": {"env_vars": get_env_vars_to_propagate()}}
+        controller: Any = ray.remote(TrainController).options(**options).remote(**arguments)
+        running = controller.run.remote()
+        while not ray.wait([running], timeout=0.2)[0]:
+            if self.interrupted.is_set():
+                ray.wait([controller.abort.remote()], timeout=_ABORT_SECONDS)
+                ray.kill(controller)
+        ray.get(running)
+        return ray.get(controller.get_result.remote())
 
     def _create_default_callbacks(self) -> list[Any]:
         unwanted: tuple[type, ...] = (DatasetsCallback,)
@@ -36,21 +55,27 @@ class _LeanTrainer(TorchTrainer):
 def trainers(placement: Placement, slots: int, label: str, folds: int) -> Iterator[Any]:
     """A board whose trials are trained, `slots` at a time."""
     with open_board(label, folds) as board:
-        # Daemon threads rather than a pool, which Ctrl-C would have to wait for.
-        threads = [threading.Thread(target=_serve, args=(board, slot, placement), daemon=True) for slot in range(slots)]
+        interrupted = threading.Event()
+        duties = [(board, slot, placement, interrupted) for slot in range(slots)]
+        threads = [threading.Thread(target=_serve, args=duty, daemon=True) for duty in duties]
         for thread in threads:
             thread.start()
-        yield board
-        board.close.remote()
-        for thread in threads:
-            thread.join()
+        try:
+            yield board
+        except BaseException:
+            interrupted.set()
+            raise
+        finally:
+            board.close.remote()
+            for thread in threads:  # one that still waited on Ray as it shut down would end the whole process
+                thread.join()
 
 
-def _serve(board: Any, slot: int, placement: Placement) -> None:
-    with suppress(ray.exceptions.RayError):  # the job was interrupted
+def _serve(board: Any, slot: int, placement: Placement, interrupted: threading.Event) -> None:
+    with suppress(ray.exceptions.RayError):  # the board is gone, which the driver learns too
         while first := ray.get(board.take.remote(slot)):
             try:
-                _fit(board, slot, placement)
+                _fit(board, slot, placement, interrupted)
             except Exception as error:
                 # Earlier trials may have used up the restarts, so a later one gets a trainer of its own first.
                 if ray.get(board.take.remote(slot, 0)) == first:
@@ -59,12 +84,12 @@ def _serve(board: Any, slot: int, placement: Placement) -> None:
                     ray.get(board.end.remote(slot, next(filter(None, causes), repeated)))
 
 
-def _fit(board: Any, slot: int, placement: Placement) -> None:
+def _fit(board: Any, slot: int, placement: Placement, interrupted: threading.Event) -> None:
     """Until no trial is left. When a worker dies, its fold restarts from the checkpoint."""
     resources = {"CPU": placement.cpus} | ({"GPU": placement.gpus} if placement.gpus else {})
     # Ray Train's own folder stays empty: folds keep their checkpoints with their results.
     with tempfile.TemporaryDirectory(prefix="dsca-ray-train-") as scratch:
-        _LeanTrainer(
+        trainer = _LeanTrainer(
             train_loop,
             train_loop_config={"duty": [ray.put((board, slot, placement))]},
             torch_config=OwnProcessGroup(),  # type: ignore[arg-type]
@@ -76,4 +101,6 @@ def _fit(board: Any, slot: int, placement: Placement) -> None:
                 storage_path=scratch,
                 failure_config=FailureConfig(max_failures=_RESTARTS),
             ),
-        ).fit()
+        )
+        trainer.interrupted = interrupted
+        trainer.fit()
